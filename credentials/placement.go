@@ -4,6 +4,7 @@ import (
 	"io/fs"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/holdfast-k8s/holdfast/fingerprint"
 )
@@ -31,6 +32,8 @@ type NodeFile struct {
 	Fingerprint fingerprint.Fingerprint
 	// Content is set for a Public file.
 	Content []byte
+	// Restarts are the systemd units that must restart if the file changes on a running node. Other readers reload it.
+	Restarts []string
 }
 
 // Inventory is all that rendering may know about the credentials.
@@ -128,6 +131,7 @@ func (inv *Inventory) add(p placement, content []byte, sum fingerprint.Fingerpri
 		file.Mode, file.Content, file.Fingerprint = 0o644, content, fingerprint.Of(content)
 	}
 	for _, role := range p.roles {
+		file.Restarts = slices.Clone(p.asset.row.restarts[strings.TrimPrefix(p.path, p.asset.row.path)][role])
 		inv.Files[role] = append(inv.Files[role], file)
 	}
 }

@@ -49,4 +49,8 @@ type Spec struct {
 	PublishRoster       bool
 	// Custom gives the roles that hold each of the user's own secret files.
 	Custom map[string][]Role
+	// TemplateVersion selects the built-in credentials. 0 means 1.
+	TemplateVersion int
+	// Live says that running nodes take up changed credentials, as with credentialDelivery: live.
+	Live bool
 }

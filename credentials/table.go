@@ -24,6 +24,8 @@ type row struct {
 	roles, signers []Role
 	// when, if set, says whether the cluster needs the credential at all.
 	when func(Spec) bool
+	// restarts gives, by the file's suffix on a node, the units that read that file only when they start.
+	restarts map[string]units
 
 	issuer        string
 	commonName    string
@@ -31,6 +33,20 @@ type row struct {
 	usages        []x509.ExtKeyUsage
 	hosts         func(Spec) []string
 }
+
+// units are systemd units, by the role that runs them.
+type units map[Role][]string
+
+const (
+	apiServer         = "kube-apiserver.service"
+	controllerManager = "kube-controller-manager.service"
+	scheduler         = "kube-scheduler.service"
+	kubelet           = "kubelet.service"
+	etcd              = "etcd.service"
+)
+
+// forPair restarts the same units for a certificate and for its key.
+func forPair(u units) map[string]units { return map[string]units{".crt": u, ".key": u} }
 
 type rowKind int
 
@@ -59,8 +75,10 @@ var (
 var table = []row{
 	{name: fingerprintKey, kind: internalRow},
 
-	{name: CA, kind: authorityRow, commonName: "kubernetes", path: pkiDir + "ca", roles: kubelets, signers: controllerOnly},
-	{name: "etcd-ca", kind: authorityRow, commonName: "etcd-ca", path: pkiDir + "etcd/ca", roles: []Role{Etcd, Controller}},
+	{name: CA, kind: authorityRow, commonName: "kubernetes", path: pkiDir + "ca", roles: kubelets, signers: controllerOnly,
+		restarts: map[string]units{".crt": {Controller: {controllerManager, scheduler, kubelet}, Worker: {kubelet}}}},
+	{name: "etcd-ca", kind: authorityRow, commonName: "etcd-ca", path: pkiDir + "etcd/ca", roles: []Role{Etcd, Controller},
+		restarts: map[string]units{".crt": {Etcd: {etcd}, Controller: {apiServer}}}},
 	{name: "front-proxy-ca", kind: authorityRow, commonName: "front-proxy-ca", path: pkiDir + "front-proxy-ca", roles: controllerOnly},
 
 	{name: "apiserver", kind: leafRow, issuer: CA, commonName: "kube-apiserver", usages: server, hosts: apiHosts,
@@ -68,13 +86,14 @@ var table = []row{
 	{name: "apiserver-kubelet-client", kind: leafRow, issuer: CA, commonName: "kube-apiserver-kubelet-client", usages: client,
 		path: pkiDir + "apiserver-kubelet-client", roles: controllerOnly},
 	{name: "kube-controller-manager", kind: leafRow, issuer: CA, commonName: "system:kube-controller-manager", usages: client,
-		path: pkiDir + "controller-manager", roles: controllerOnly},
+		path: pkiDir + "controller-manager", roles: controllerOnly, restarts: forPair(units{Controller: {controllerManager}})},
 	{name: "kube-scheduler", kind: leafRow, issuer: CA, commonName: "system:kube-scheduler", usages: client,
-		path: pkiDir + "scheduler", roles: controllerOnly},
+		path: pkiDir + "scheduler", roles: controllerOnly, restarts: forPair(units{Controller: {scheduler}})},
 	{name: "admin", kind: leafRow, issuer: CA, commonName: "kubernetes-super-admin", organizations: []string{"system:masters"},
 		usages: client, path: pkiDir + "admin", roles: controllerOnly},
 	{name: "worker", kind: leafRow, issuer: CA, commonName: "holdfast:kubelet", organizations: []string{"holdfast:kubelets"},
-		usages: client, path: pkiDir + "worker", roles: kubelets, when: withoutBootstrap},
+		usages: client, path: pkiDir + "worker", roles: kubelets, when: withoutBootstrap,
+		restarts: forPair(units{Controller: {kubelet}, Worker: {kubelet}})},
 	{name: "apiserver-aggregator", kind: leafRow, issuer: "front-proxy-ca", commonName: "front-proxy-client", usages: client,
 		path: pkiDir + "front-proxy-client", roles: controllerOnly},
 
@@ -87,7 +106,8 @@ var table = []row{
 	{name: "etcd-client", kind: leafRow, issuer: "etcd-ca", commonName: "kube-apiserver-etcd-client", usages: client,
 		path: pkiDir + "apiserver-etcd-client", roles: controllerOnly},
 
-	{name: ServiceAccount, kind: signingKeyRow, path: pkiDir + "sa", roles: controllerOnly},
+	{name: ServiceAccount, kind: signingKeyRow, path: pkiDir + "sa", roles: controllerOnly,
+		restarts: map[string]units{".pub": {Controller: {apiServer}}, ".key": {Controller: {apiServer, controllerManager}}}},
 	{name: EncryptionConfig, kind: encryptionRow, path: "/etc/kubernetes/encryption-config.yaml", roles: controllerOnly},
 	{name: BootstrapToken, kind: bootstrapRow, path: "/etc/kubernetes/bootstrap/token", roles: []Role{Worker}, when: withBootstrap},
 	{name: Tokens, kind: tokensRow, path: tokenFilePath, roles: controllerOnly},
