@@ -93,9 +93,9 @@ func (d *decoder) decodeScalar(node *yaml.Node, path string, out reflect.Value) 
 	}
 	switch {
 	case out.Type() == durationType:
-		duration, err := time.ParseDuration(node.Value)
+		duration, err := ParseDuration(node.Value)
 		if err != nil {
-			d.failf(path, "must be a duration, such as 90s, 15m or 2h")
+			d.failf(path, "%v", err)
 			return
 		}
 		out.SetInt(int64(duration))

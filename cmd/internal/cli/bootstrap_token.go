@@ -48,8 +48,8 @@ A machine that already has a valid token gets the same one again.`,
 	kube.register(cmd)
 	output := formatFlag(cmd, "kubeconfig")
 	cmd.Flags().StringVar(&request.Node, "node", "", "the `name` under which the machine's kubelet will register")
-	cmd.Flags().DurationVar(&request.TTL, "ttl", 15*time.Minute, "how long the token lives after each extension")
-	cmd.Flags().DurationVar(&request.MaxWait, "max-wait", 2*time.Hour, "when to give up on the machine")
+	durationVar(cmd.Flags(), &request.TTL, "ttl", 15*time.Minute, "how long the token lives after each extension")
+	durationVar(cmd.Flags(), &request.MaxWait, "max-wait", 2*time.Hour, "when to give up on the machine")
 	cmd.Flags().StringVar(&server, "server", "", "with -o kubeconfig, the API's `URL` as the machine reaches it")
 	_ = cmd.MarkFlagRequired("node") // fails only for a flag that does not exist
 

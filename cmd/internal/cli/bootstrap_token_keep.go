@@ -35,7 +35,7 @@ It needs only a kubeconfig, and several may run at once.`,
 	kube.register(cmd)
 	flags.register(cmd)
 	cmd.Flags().BoolVar(&once, "once", false, "make one pass and exit")
-	cmd.Flags().DurationVar(&interval, "interval", 10*time.Second,
+	durationVar(cmd.Flags(), &interval, "interval", 10*time.Second,
 		"the longest pause between passes; a short TTL shortens it")
 	cmd.MarkFlagsMutuallyExclusive("once", "listen")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {

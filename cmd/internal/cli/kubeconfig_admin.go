@@ -46,7 +46,7 @@ The cluster is not contacted, and no file is written without --merge.`,
 		Args: cobra.NoArgs,
 	}
 	flags := cmd.Flags()
-	flags.DurationVar(&request.ttl, "ttl", request.ttl, "the certificate's life; Kubernetes cannot revoke it")
+	durationVar(flags, &request.ttl, "ttl", request.ttl, "the certificate's life; Kubernetes cannot revoke it")
 	flags.StringVar(&request.user, "user", request.user, "the user's name, as audit logs will show it")
 	flags.StringSliceVar(&request.groups, "groups", request.groups, "the user's groups")
 	flags.StringVar(&request.server, "server", "", "the API's `URL` (default externalDNSName, or the private name)")

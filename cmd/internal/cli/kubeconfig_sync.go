@@ -53,7 +53,7 @@ func (f *syncFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&f.region, "region", "", "the EKS cluster's region (default the configured one)")
 	flags.StringVar(&f.roleARN, "role-arn", "", "assume this role to describe the EKS cluster and sign its tokens")
 	flags.StringVar(&f.serviceAccount, "service-account", "", "source: request tokens for this `NAMESPACE/NAME`")
-	flags.DurationVar(&f.ttl, "ttl", time.Hour, "the life to ask for a service account's tokens")
+	durationVar(flags, &f.ttl, "ttl", time.Hour, "the life to ask for a service account's tokens")
 	flags.StringVar(&f.fromKubeconfig, "from-kubeconfig", "", "source: follow the token embedded in this `file`")
 	flags.StringVar(&f.fromContext, "from-context", "", "the context to follow in that file (default its current one)")
 	flags.StringVar(&f.authToken, "auth-token", "", "source: this `user`'s token in the project's tokens.csv")

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -14,35 +13,6 @@ import (
 	"github.com/holdfast-k8s/holdfast/render/config"
 	"github.com/holdfast-k8s/holdfast/render/project"
 )
-
-const day = 24 * time.Hour
-
-// period is the value of a flag that takes days, such as 30d, or a Go duration.
-type period time.Duration
-
-func (p *period) Type() string { return "period" }
-
-func (p *period) String() string {
-	if *p == 0 {
-		return ""
-	}
-	return time.Duration(*p).String()
-}
-
-func (p *period) Set(text string) error {
-	duration, err := time.ParseDuration(text)
-	if number, inDays := strings.CutSuffix(text, "d"); inDays {
-		var days uint64
-		days, err = strconv.ParseUint(number, 10, 16)
-		duration = time.Duration(days) * day
-	}
-	if err != nil || duration < 0 {
-		return errors.New("use a period such as 30d or 12h")
-	}
-	// Zero stands for a flag that was not given.
-	*p = period(max(duration, time.Nanosecond))
-	return nil
-}
 
 func (a *app) showCommand() *cobra.Command {
 	return group("show", "Describe the credentials, without decrypting them",
