@@ -1,0 +1,79 @@
+package live
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/holdfast-k8s/holdfast/fingerprint"
+)
+
+// Pointer says what a group's nodes should hold. It is the JSON value of an SSM parameter in the stack.
+type Pointer struct {
+	Format int `json:"format"`
+	// Cluster and Role are the encryption context of the role's key.
+	Cluster string `json:"cluster"`
+	Role    string `json:"role"`
+	// Manifest is the SHA-256 of the live manifest.
+	Manifest fingerprint.Fingerprint `json:"manifest"`
+	// Base is the SHA-256 of the manifest that the group's user data pins. A node with another one is about to be
+	// replaced, and keeps the files that Manifest no longer lists, since its own units may still read them.
+	Base fingerprint.Fingerprint `json:"base"`
+	// PollSeconds is the mean time between two readings of the pointer.
+	PollSeconds int `json:"pollSeconds"`
+	// Peers is the number of controllers, or of etcd members, that must be healthy before one restarts. A pool has 0.
+	Peers int `json:"peers,omitempty"`
+	// RoleID is the RoleId attribute of the group's IAM role. An exported pointer has none.
+	RoleID string `json:"roleID,omitempty"`
+	// Agent has the agent's SHA-256 for "amd64" and "arm64". It is empty for an architecture that no group uses.
+	Agent map[string]string `json:"agent,omitempty"`
+}
+
+// ParsePointer reads a pointer.
+func ParsePointer(text []byte) (Pointer, error) {
+	var p Pointer
+	if err := decode(text, &p); err != nil {
+		return Pointer{}, fmt.Errorf("the pointer %w", err)
+	}
+	if p.Manifest == (fingerprint.Fingerprint{}) || p.PollSeconds < 1 {
+		return Pointer{}, errors.New("the pointer names no manifest or no interval; deploy it again with holdfast update")
+	}
+	return p, nil
+}
+
+// ErrNewerFormat means that the writer is a later release than the reader.
+var ErrNewerFormat = errors.New("is in a newer format than this program reads; upgrade holdfast, and the agent with update --upgrade-agent")
+
+// decode reads the format first, since a newer one may give a field another type.
+func decode(text []byte, into any) error {
+	var head struct {
+		Format int `json:"format"`
+	}
+	if err := json.Unmarshal(text, &head); err != nil || head.Format < 1 {
+		return errors.New("is not JSON with a format number")
+	}
+	if head.Format > Format {
+		return ErrNewerFormat
+	}
+	if err := json.Unmarshal(text, into); err != nil {
+		return fmt.Errorf("is damaged: %w", err)
+	}
+	return nil
+}
+
+const (
+	// ControlPlanePollSeconds is the interval of controllers and etcd members.
+	ControlPlanePollSeconds = 5
+	// requestsPerSecond keeps a cluster under 15 of the 40 requests a second that an account has for Parameter Store,
+	// with room for jitter.
+	requestsPerSecond = 13
+)
+
+// PoolPollSeconds returns the interval of every pool, given the most instances that the cluster can have in its
+// control plane and in its pools. It moves in steps, so that most changes of size leave the pointers alone.
+func PoolPollSeconds(controlPlane, workers int) int {
+	left := max(1, requestsPerSecond-float64(controlPlane)/ControlPlanePollSeconds)
+	steps := math.Ceil(float64(workers) / left / ControlPlanePollSeconds)
+	return max(1, int(steps)) * ControlPlanePollSeconds
+}

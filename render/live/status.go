@@ -1,0 +1,85 @@
+package live
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/holdfast-k8s/holdfast/fingerprint"
+)
+
+const (
+	// MaxStatusBytes is as much of a status or a turn as anyone should read.
+	MaxStatusBytes  = 8 << 10
+	maxMessageRunes = 500
+)
+
+// Status is what an instance last said of itself. The agent writes it only when it changes. Instances that are
+// current write the same bytes, so a reader that has seen an ETag need not fetch it again.
+type Status struct {
+	Format int `json:"format"`
+	// Manifest is the live manifest that is installed and has passed its probes. It is zero before the first.
+	Manifest fingerprint.Fingerprint `json:"manifest,omitzero"`
+	// Target is the manifest that the instance has been told to hold, if it does not yet wholly hold it.
+	Target fingerprint.Fingerprint `json:"target,omitzero"`
+	// Agent is the SHA-256 of the running agent.
+	Agent string `json:"agent"`
+	// TargetAgent is the agent that the instance has been told to run, if it runs another.
+	TargetAgent string `json:"targetAgent,omitempty"`
+	// FailedAt is set if the instance has given up on Target or TargetAgent. Otherwise it keeps trying.
+	FailedAt time.Time `json:"failedAt,omitzero"`
+	// Message says what the instance is doing or waiting for, or what went wrong.
+	Message string `json:"message,omitempty"`
+}
+
+// State is an instance's standing against its pointer.
+type State string
+
+const (
+	// Current means that the instance holds the pointer's manifest and runs its agent.
+	Current State = "current"
+	// Behind means that it does not yet, and will catch up by itself.
+	Behind State = "behind"
+	// Failed means that it tried, and went back to what it had.
+	Failed State = "failed"
+)
+
+// State compares the status with the pointer that is deployed. A failure at some earlier pointer is only Behind.
+func (s Status) State(p Pointer) State {
+	agents := slices.Collect(maps.Values(p.Agent))
+	isTarget := s.Target == p.Manifest || s.TargetAgent != "" && slices.Contains(agents, s.TargetAgent)
+	switch {
+	case s.Manifest == p.Manifest && s.Target == fingerprint.Fingerprint{} && s.Agent != "" && slices.Contains(agents, s.Agent):
+		return Current
+	case isTarget && !s.FailedAt.IsZero():
+		return Failed
+	}
+	return Behind
+}
+
+// ParseStatus reads a status. Any process on an instance may have written it, so its text is made safe to print.
+func ParseStatus(text []byte) (Status, error) {
+	var s Status
+	if err := decode(text, &s); err != nil {
+		return Status{}, fmt.Errorf("the status %s", Printable(err.Error()))
+	}
+	s.Agent, s.TargetAgent, s.Message = Printable(s.Agent), Printable(s.TargetAgent), Printable(s.Message)
+	return s, nil
+}
+
+// Printable makes text one line of bounded length that cannot steer a terminal.
+func Printable(text string) string {
+	text = strings.Map(func(r rune) rune {
+		if unicode.IsPrint(r) {
+			return r
+		}
+		return ' '
+	}, text)
+	if runes := []rune(text); len(runes) > maxMessageRunes {
+		return string(runes[:maxMessageRunes-1]) + "…"
+	}
+	return text
+}
