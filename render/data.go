@@ -12,7 +12,8 @@ import (
 	"github.com/holdfast-k8s/holdfast/render/manifest"
 )
 
-// Data is what a template sees. It holds no secret and no ciphertext.
+// Data is what templates are evaluated from. They see a copy of it, with the fields that their version has. It holds no
+// secret and no ciphertext.
 type Data struct {
 	Cluster *config.Cluster
 	// Group is the group being rendered. It is nil in a stack template that is evaluated once.
@@ -20,10 +21,12 @@ type Data struct {
 	// Groups lists the etcd members, the controllers and then the pools by name.
 	Groups      []*Group
 	EtcdMembers []*Group
-	// TokenFile says that controllers have a tokens.csv.
+	// TokenFile says that the API server reads a tokens.csv. With live delivery it never does.
 	TokenFile bool
 	// KMSKeyARNs is set for stack templates only, since a change of key must replace no node.
 	KMSKeyARNs []string
+	// Live says that running nodes install changed credentials. It is there from template version 2.
+	Live bool
 }
 
 // Group is a node group as a template sees it.

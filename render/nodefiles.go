@@ -37,8 +37,7 @@ func credentialEntries(group *Group, inventory credentials.Inventory) manifest.M
 }
 
 // nodeFiles gathers everything that travels in a group's bundle.
-func nodeFiles(data Data, inventory credentials.Inventory, set *templates.Set) (*GroupOutput, error) {
-	group := data.Group
+func nodeFiles(group *Group, data any, inventory credentials.Inventory, set *templates.Set) (*GroupOutput, error) {
 	out := &GroupOutput{
 		Name: group.Name, Role: credentials.Role(group.Role),
 		public: map[fingerprint.Fingerprint][]byte{}, rendered: map[string][]byte{},

@@ -12,6 +12,7 @@ import (
 	"github.com/holdfast-k8s/holdfast/credentials"
 	"github.com/holdfast-k8s/holdfast/fingerprint"
 	"github.com/holdfast-k8s/holdfast/render/config"
+	"github.com/holdfast-k8s/holdfast/render/internal/view"
 	"github.com/holdfast-k8s/holdfast/render/manifest"
 	"github.com/holdfast-k8s/holdfast/templates"
 )
@@ -46,14 +47,17 @@ type GroupOutput struct {
 
 // Render evaluates the templates for a cluster.
 func Render(cluster *config.Cluster, inventory credentials.Inventory, set *templates.Set) (*Output, error) {
-	data := Data{Cluster: cluster, Groups: Groups(cluster)}
+	data := Data{Cluster: cluster, Groups: Groups(cluster), Live: cluster.Live()}
 	data.EtcdMembers = data.Groups[:cluster.Etcd.Count]
-	data.TokenFile = slices.ContainsFunc(inventory.Files[credentials.Controller], func(f credentials.NodeFile) bool {
+	data.TokenFile = !data.Live && slices.ContainsFunc(inventory.Files[credentials.Controller], func(f credentials.NodeFile) bool {
 		return f.Delivery == credentials.TokenRow || f.Delivery == credentials.TokenRows
 	})
+	held := map[string]manifest.Manifest{}
 	for _, group := range data.Groups {
 		group.credentials = credentialEntries(group, inventory)
+		held[group.Name] = group.credentials
 	}
+	views := view.New(cluster.TemplateVersion, data, held)
 
 	// Each group is rendered from a copy, so that none sees how far the others have got.
 	out := &Output{Groups: make([]*GroupOutput, len(data.Groups))}
@@ -62,22 +66,22 @@ func Render(cluster *config.Cluster, inventory credentials.Inventory, set *templ
 		own := data
 		own.Group = new(*data.Groups[i])
 		finished[i] = own.Group
-		out.Groups[i], err = renderGroup(own, inventory, set)
+		out.Groups[i], err = renderGroup(own, views, inventory, set)
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
 	data.Groups, data.EtcdMembers, data.KMSKeyARNs = finished, finished[:cluster.Etcd.Count], inventory.KMSKeyARNs
-	if out.Stack, err = renderStack(data, set); err != nil {
+	if out.Stack, err = renderStack(data.Groups, view.New(cluster.TemplateVersion, data, held), set); err != nil {
 		return nil, err
 	}
 	return out, nil
 }
 
-func renderGroup(data Data, inventory credentials.Inventory, set *templates.Set) (*GroupOutput, error) {
+func renderGroup(data Data, views *view.Views, inventory credentials.Inventory, set *templates.Set) (*GroupOutput, error) {
 	group := data.Group
-	out, err := nodeFiles(data, inventory, set)
+	out, err := nodeFiles(group, views.For(group), inventory, set)
 	if err != nil {
 		return nil, err
 	}
@@ -86,7 +90,7 @@ func renderGroup(data Data, inventory credentials.Inventory, set *templates.Set)
 	if bucket := data.Cluster.Bucket(); bucket != "" {
 		group.BundleURL = "s3://" + bucket + "/" + out.BundleKey
 	}
-	if out.UserData, err = set.Evaluate(cloudConfigTemplate, data); err != nil {
+	if out.UserData, err = set.Evaluate(cloudConfigTemplate, views.For(group)); err != nil {
 		return nil, err
 	}
 	group.UserData = string(out.UserData)

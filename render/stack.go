@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/holdfast-k8s/holdfast/render/internal/view"
 	"github.com/holdfast-k8s/holdfast/templates"
 )
 
@@ -34,15 +35,15 @@ type entry struct {
 }
 
 // renderStack merges the results of the stack templates into one document with sorted entries.
-func renderStack(data Data, set *templates.Set) ([]byte, error) {
+func renderStack(groups []*Group, views *view.Views, set *templates.Set) ([]byte, error) {
 	// The last part is the one for the whole stack.
-	parts := make([][]entry, len(data.Groups)+1)
+	parts := make([][]entry, len(groups)+1)
 	err := inParallel(set, len(parts), func(set *templates.Set, i int) (err error) {
-		own := data
-		if i < len(data.Groups) {
-			own.Group = data.Groups[i]
+		var group *Group
+		if i < len(groups) {
+			group = groups[i]
 		}
-		parts[i], err = stackEntries(own, set)
+		parts[i], err = stackEntries(group, views.For(group), set)
 		return err
 	})
 	if err != nil {
@@ -66,12 +67,12 @@ func renderStack(data Data, set *templates.Set) ([]byte, error) {
 	return formatStack(sections, size), nil
 }
 
-func stackEntries(data Data, set *templates.Set) ([]entry, error) {
+func stackEntries(group *Group, data any, set *templates.Set) ([]entry, error) {
 	var paths []string
-	if data.Group == nil {
+	if group == nil {
 		paths = slices.DeleteFunc(slices.Clone(set.Under(templates.StackDir)), func(p string) bool { return path.Dir(p) != templates.StackDir })
 	} else {
-		sources, err := forRole(set, templates.StackDir+"/groups", data.Group.Role)
+		sources, err := forRole(set, templates.StackDir+"/groups", group.Role)
 		if err != nil {
 			return nil, err
 		}

@@ -8,14 +8,16 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
 
-// Version is the version of the built-in templates. It rises whenever a byte that reaches a node changes.
-const Version = 1
+// Version is the newest version of the built-in templates. Once it is released, no byte of it that reaches a node or
+// the stack changes.
+const Version = 2
 
 // The directories of a project that hold templates.
 const (
@@ -23,21 +25,55 @@ const (
 	StackDir    = "stack-templates"
 )
 
-const maxFileBytes = 1 << 20
+const (
+	maxFileBytes = 1 << 20
+	droppedList  = "dropped"
+)
 
-//go:embed v1
+// Each version's directory holds what differs from the version before, and lists in droppedList the files that go.
+//
+//go:embed v1 v2
 var embedded embed.FS
 
 // Files maps a template's path in a project to its text.
 type Files map[string]string
 
 // BuiltIn returns the templates that a new project starts with.
-func BuiltIn() (Files, error) {
-	current, err := fs.Sub(embedded, fmt.Sprintf("v%d", Version))
-	if err != nil {
-		return nil, err
+func BuiltIn() (Files, error) { return BuiltInVersion(Version) }
+
+// BuiltInVersion returns the built-in templates of a version from 1 to Version.
+func BuiltInVersion(version int) (Files, error) {
+	if version < 1 || version > Version {
+		return nil, fmt.Errorf("there is no template version %d; this holdfast has 1 to %d", version, Version)
 	}
-	return Load(current)
+	return overlay(embedded, version)
+}
+
+func overlay(versions fs.FS, last int) (Files, error) {
+	files := Files{}
+	for version := 1; version <= last; version++ {
+		dir, err := fs.Sub(versions, fmt.Sprintf("v%d", version))
+		if err != nil {
+			return nil, err
+		}
+		dropped, err := fs.ReadFile(dir, droppedList)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+		for line := range strings.Lines(string(dropped)) {
+			path := strings.TrimSpace(line)
+			if _, had := files[path]; !had && path != "" && path[0] != '#' {
+				return nil, fmt.Errorf("version %d drops %s, which the version before does not have", version, path)
+			}
+			delete(files, path)
+		}
+		changed, err := Load(dir)
+		if err != nil {
+			return nil, err
+		}
+		maps.Copy(files, changed)
+	}
+	return files, nil
 }
 
 // Load reads the templates of the project at the root of fsys, undoing byte order marks and CRLF line ends.

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"text/template"
@@ -30,13 +31,27 @@ const maxUntil = 10_000
 func functions() template.FuncMap {
 	all := sprig.TxtFuncMap()
 	chosen := template.FuncMap{
-		"keys": keys, "values": values, "until": until,
+		"keys": keys, "values": values, "until": until, "printf": printf,
 		"toJson": toJSON, "toYaml": toYAML, "shellQuote": shellQuote, "systemdQuote": systemdQuote,
 	}
 	for _, name := range allowed {
 		chosen[name] = all[name]
 	}
 	return chosen
+}
+
+var verbPattern = regexp.MustCompile(`%[-+# 0-9.*\[\]]*.`)
+
+// printf refuses the verbs for which fmt prints an address whatever the value's type says.
+func printf(format string, values ...any) (string, error) {
+	if strings.ContainsAny(format, "pw") {
+		for _, verb := range verbPattern.FindAllString(format, -1) {
+			if strings.HasSuffix(verb, "p") || strings.HasSuffix(verb, "w") {
+				return "", fmt.Errorf("%s would print an address, which changes from run to run; use %%v", verb)
+			}
+		}
+	}
+	return fmt.Sprintf(format, values...), nil
 }
 
 func keys(dict map[string]any) []string { return slices.Sorted(maps.Keys(dict)) }

@@ -23,6 +23,7 @@ type Cluster struct {
 	TLSCertDurationDays int          `yaml:"tlsCertDurationDays" doc:"How long a certificate lasts."`
 	TLSBootstrap        TLSBootstrap `yaml:"tlsBootstrap" doc:"How kubelets get their certificates."`
 	AuthTokens          AuthTokens   `yaml:"authTokens" doc:"Settings for tokens.csv."`
+	CredentialDelivery  string       `yaml:"credentialDelivery" since:"2" doc:"replace: a changed credential replaces its holders. live: running nodes install it."`
 
 	ExternalDNSName         string            `yaml:"externalDNSName" doc:"The name by which people reach the API."`
 	InternalDomainName      string            `yaml:"internalDomainName" doc:"The private zone for the API and etcd; <clusterName>.holdfast.internal by default."`
@@ -37,6 +38,9 @@ type Cluster struct {
 	Etcd       Etcd       `yaml:"etcd" doc:"The etcd members, each a node group of its own."`
 	Controller Controller `yaml:"controller" doc:"The nodes that run the control plane."`
 	Worker     Worker     `yaml:"worker" doc:"The nodes that run workloads."`
+
+	// TemplateVersion is the version that the settings were read for. It is not a setting: templates.lock has it.
+	TemplateVersion int `yaml:"-"`
 }
 
 // TLSBootstrap says how kubelets join.
@@ -99,10 +103,11 @@ type ManagedPolicy struct {
 
 // CustomFile is a user's file on a node: either public Content or a sealed Credential.
 type CustomFile struct {
-	Path        string `yaml:"path" doc:"The absolute path on the node."`
-	Content     string `yaml:"content" doc:"The file's text, which is not secret."`
-	Credential  string `yaml:"credential" doc:"Instead of content: the name of a secret in credentials/."`
-	Permissions string `yaml:"permissions" doc:"In octal; 0644 by default, or 0600 for a credential."`
+	Path         string `yaml:"path" doc:"The absolute path on the node."`
+	Content      string `yaml:"content" doc:"The file's text, which is not secret."`
+	Credential   string `yaml:"credential" doc:"Instead of content: the name of a secret in credentials/."`
+	Permissions  string `yaml:"permissions" doc:"In octal; 0644 by default, or 0600 for a credential."`
+	RestartUnits Units  `yaml:"restartUnits" since:"2" doc:"With live delivery: the systemd units to restart when the credential changes."`
 }
 
 // Etcd describes the etcd members.

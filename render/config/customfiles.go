@@ -42,6 +42,9 @@ func settleCustomFiles(check *checker, listPath string, files []CustomFile) {
 		if check.has(at+".content") == check.has(at+".credential") {
 			check.failf(at, "needs either content or credential")
 		}
+		if file.RestartUnits != "" && !check.has(at+".credential") {
+			check.failf(at+".restartUnits", "goes with credential; a change to content replaces the nodes")
+		}
 		fallback := "0644"
 		if check.has(at + ".credential") {
 			fallback = "0600"

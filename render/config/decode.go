@@ -43,6 +43,10 @@ func (d *decoder) decode(node *yaml.Node, path string, out reflect.Value) {
 		d.failf(path, "has a YAML tag, which holdfast does not evaluate; write the value itself")
 		return
 	}
+	if out.Type() == unitsType {
+		out.SetString(string(d.decodeUnits(node, path)))
+		return
+	}
 	switch out.Kind() {
 	case reflect.Struct:
 		d.decodeStruct(node, path, out)

@@ -2,7 +2,8 @@ package config
 
 import "time"
 
-// These defaults reach nodes, so they belong to template version 1 and never change within it.
+// These defaults reach nodes, so they never change within a template version. A later version that wants another
+// value must ask for it by c.TemplateVersion.
 
 // defaulter is a struct with values that stand until cluster.yaml sets others.
 type defaulter interface{ setDefaults() }
@@ -12,6 +13,7 @@ func (c *Cluster) setDefaults() {
 	c.TLSCADurationDays = 3650
 	c.TLSCertDurationDays = 365
 	c.TLSBootstrap = TLSBootstrap{Enabled: true, Mode: "static", TTL: 15 * time.Minute, MaxWait: 2 * time.Hour}
+	c.CredentialDelivery = DeliveryReplace
 	c.ClusterDomain = "cluster.local"
 	c.ServiceCIDR = "10.96.0.0/16"
 	c.Etcd = Etcd{Count: 1, DataVolume: Volume{Size: 30, Type: "gp3"}, Machine: defaultMachine()}

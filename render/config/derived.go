@@ -43,6 +43,9 @@ func (c *Cluster) CredentialSpec() credentials.Spec {
 		APIHosts:      c.apiHosts(),
 		PublishRoster: c.AuthTokens.PublishRoster,
 		Custom:        map[string][]credentials.Role{},
+
+		TemplateVersion: c.TemplateVersion,
+		Live:            c.Live(),
 	}
 	if c.KMSKeyARN != "" {
 		spec.Wrapping.KMSKeyARNs = append([]string{c.KMSKeyARN}, c.AdditionalKMSKeyARNs...)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -12,6 +13,8 @@ type field struct {
 	key, doc string
 	index    []int
 	typ      reflect.Type
+	// since is the first template version that has the key.
+	since int
 }
 
 // fieldsOf lists a struct's keys, those of inlined structs included.
@@ -27,7 +30,8 @@ func fieldsOf(t reflect.Type) []field {
 				fields = append(fields, inner)
 			}
 		default:
-			fields = append(fields, field{key, f.Tag.Get("doc"), f.Index, f.Type})
+			since, _ := strconv.Atoi(f.Tag.Get("since")) // a field without the tag is as old as its parent
+			fields = append(fields, field{key, f.Tag.Get("doc"), f.Index, f.Type, since})
 		}
 	}
 	return fields

@@ -9,6 +9,8 @@ import (
 	"regexp"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/holdfast-k8s/holdfast/templates"
 )
 
 // MaxFileBytes is the largest cluster.yaml that Parse takes.
@@ -16,8 +18,14 @@ const MaxFileBytes = 1 << 20
 
 var yamlFault = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
 
-// Parse reads a cluster.yaml. Its error lists every fault, each as file:line.
+// Parse is ParseVersion for the newest template version.
 func Parse(file string, data []byte) (*Cluster, error) {
+	return ParseVersion(file, data, templates.Version)
+}
+
+// ParseVersion reads a cluster.yaml with the settings and defaults of a template version. Its error lists every
+// fault, each as file:line.
+func ParseVersion(file string, data []byte, version int) (*Cluster, error) {
 	if len(data) > MaxFileBytes {
 		return nil, fmt.Errorf("%s is over the limit of 1 MiB; move large customFiles to credentials", file)
 	}
@@ -25,7 +33,7 @@ func Parse(file string, data []byte) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	cluster := &Cluster{}
+	cluster := &Cluster{TemplateVersion: version}
 	cluster.setDefaults()
 	d := &decoder{checker: &checker{file: file, lines: map[string]int{}, set: map[string]bool{}}}
 	if root != nil {
@@ -35,6 +43,7 @@ func Parse(file string, data []byte) (*Cluster, error) {
 		return nil, fmt.Errorf("%s expands past the limit of %d values, %d MiB or %d nested merges; use fewer aliases",
 			file, maxValues, maxTextBytes>>20, maxMergeDepth)
 	}
+	d.refuseNewer(version)
 	cluster.settle(d.checker)
 	if err := d.err(); err != nil {
 		return nil, err

@@ -2,6 +2,7 @@ package config
 
 import (
 	"encoding/json"
+	"fmt"
 	"reflect"
 )
 
@@ -31,6 +32,8 @@ func Schema() []byte {
 // schemaOf allows null everywhere, since a key with no value counts as absent.
 func schemaOf(t reflect.Type) *schema {
 	switch {
+	case t == unitsType:
+		return schemaOf(reflect.TypeFor[[]string]())
 	case t == durationType:
 		return &schema{Type: []string{"string", "null"}}
 	case t.Kind() == reflect.String:
@@ -47,6 +50,9 @@ func schemaOf(t reflect.Type) *schema {
 		for _, f := range fieldsOf(t) {
 			object.Properties[f.key] = schemaOf(f.typ)
 			object.Properties[f.key].Description = f.doc
+			if f.since > 1 {
+				object.Properties[f.key].Description += fmt.Sprintf(" Needs template version %d.", f.since)
+			}
 		}
 		return object
 	}

@@ -33,6 +33,7 @@ func (c *Cluster) settle(check *checker) {
 	check.matchIfSet("amiId", c.AMIID, amiPattern, "an image ID, such as ami-0123456789abcdef0")
 
 	c.settleKeys(check)
+	c.checkDelivery(check)
 	c.TLSBootstrap.settle(check)
 	c.settleNames(check)
 	c.settleGroups(check)

@@ -118,5 +118,9 @@ func (f Fixture) config(w *workspace) (*config.Cluster, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--config %s: %w", f.ConfigFile, err)
 	}
-	return config.Parse(f.ConfigFile, data)
+	version, _, err := readLock(w)
+	if err != nil {
+		return nil, err
+	}
+	return config.ParseVersion(f.ConfigFile, data, version)
 }

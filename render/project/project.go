@@ -26,6 +26,9 @@ type Options struct {
 	Rand io.Reader
 	// Notify, if set, receives progress and warnings.
 	Notify func(string)
+	// UpgradeTemplates opens the project with Project.UpgradeTemplates already staged, so that a setting which needs
+	// the upgrade does not prevent it.
+	UpgradeTemplates bool
 }
 
 // Project is an open project. Changes to it stay in memory until Commit.
@@ -55,8 +58,16 @@ func open(ctx context.Context, dir string, exclusive bool, options Options) (*Pr
 		return nil, err
 	}
 	p := &Project{workspace: w, options: options}
-	if p.Config, err = loadConfig(w); err == nil {
+	if options.UpgradeTemplates {
+		p.Config, err = loadConfigVersion(w, templates.Version)
+	} else {
+		p.Config, err = loadConfig(w)
+	}
+	if err == nil {
 		err = p.openCredentials()
+	}
+	if err == nil && options.UpgradeTemplates {
+		err = p.UpgradeTemplates(ctx)
 	}
 	if err != nil {
 		return nil, errors.Join(err, w.lock.Close())
@@ -79,10 +90,24 @@ func ReadConfig(ctx context.Context, dir string) (*config.Cluster, error) {
 		return nil, err
 	}
 	defer w.lock.Close()
-	return loadConfig(w)
+	// The lock may be lost too, and no version changes where the stack and the bucket are.
+	version, _, err := readLock(w)
+	if err != nil {
+		version = templates.Version
+	}
+	return loadConfigVersion(w, version)
 }
 
+// loadConfig reads cluster.yaml for the project's template version.
 func loadConfig(w *workspace) (*config.Cluster, error) {
+	version, _, err := readLock(w)
+	if err != nil && w.exists(config.FileName) {
+		return nil, err
+	}
+	return loadConfigVersion(w, version)
+}
+
+func loadConfigVersion(w *workspace, version int) (*config.Cluster, error) {
 	data, err := read(w.files, config.FileName, config.MaxFileBytes)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%s does not exist; run `holdfast init`, or name the project with --dir",
@@ -91,7 +116,7 @@ func loadConfig(w *workspace) (*config.Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	return config.Parse(config.FileName, data)
+	return config.ParseVersion(config.FileName, data, version)
 }
 
 // Commit writes everything that has been staged, or nothing. After it the project may be read, but not changed again.

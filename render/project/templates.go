@@ -14,6 +14,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/holdfast-k8s/holdfast/render/config"
+	"github.com/holdfast-k8s/holdfast/render/plan"
 	"github.com/holdfast-k8s/holdfast/templates"
 )
 
@@ -34,31 +36,39 @@ func formatLock(files templates.Files) ([]byte, error) {
 	return lock.Bytes(), err
 }
 
-// projectTemplates returns the project's own copy and the rest of its lock, or nil if it has no copy yet.
-func projectTemplates(w *workspace) (files templates.Files, base []byte, err error) {
-	if files, err = templates.Load(w.files); err != nil {
-		return nil, nil, err
-	}
+// readLock returns the project's template version and the rest of its lock. A project that has no templates yet gets
+// the newest version, and a nil base.
+func readLock(w *workspace) (version int, base []byte, err error) {
 	lock, err := read(w.files, lockPath, maxLockSize)
-	switch {
-	case errors.Is(err, fs.ErrNotExist) && len(files) == 0:
-		return nil, nil, nil
-	case errors.Is(err, fs.ErrNotExist):
-		return nil, nil, fmt.Errorf("%s is missing; restore it from git or, to start from the built-in templates, "+
-			"move %s/ and %s/ away", lockPath, templates.UserDataDir, templates.StackDir)
-	case err != nil:
-		return nil, nil, err
+	if errors.Is(err, fs.ErrNotExist) {
+		files, err := templates.Load(w.files)
+		if len(files) > 0 {
+			err = fmt.Errorf("%s is missing; restore it from git or, to start from the built-in templates, "+
+				"move %s/ and %s/ away", lockPath, templates.UserDataDir, templates.StackDir)
+		}
+		return templates.Version, nil, err
 	}
-	heading, base, _ := bytes.Cut(lock, []byte("\n"))
-	var version int
-	if _, err := fmt.Sscanf(string(heading), lockHeading, &version); err != nil || version < 1 {
-		return nil, nil, fmt.Errorf("%s:1: it is damaged; restore it from git", lockPath)
+	if err != nil {
+		return 0, nil, err
+	}
+	heading, base, complete := bytes.Cut(lock, []byte("\n"))
+	if _, err := fmt.Sscanf(string(heading), lockHeading, &version); err != nil || version < 1 || !complete {
+		return 0, nil, fmt.Errorf("%s:1: it is damaged; restore it from git", lockPath)
 	}
 	if version > templates.Version {
-		return nil, nil, fmt.Errorf("%s:1: the templates are version %d, and this holdfast knows up to %d; install a newer one",
+		return 0, nil, fmt.Errorf("%s:1: the templates are version %d, and this holdfast knows up to %d; install a newer one",
 			lockPath, version, templates.Version)
 	}
-	return files, base, nil
+	return version, base, nil
+}
+
+// projectTemplates returns the project's own copy and the rest of its lock, or nil if it has no copy yet.
+func projectTemplates(w *workspace) (files templates.Files, base []byte, err error) {
+	if _, base, err = readLock(w); base == nil {
+		return nil, nil, err
+	}
+	files, err = templates.Load(w.files)
+	return files, base, err
 }
 
 // loadTemplates parses the project's templates, after staging a copy of the built-in ones if it has none.
@@ -78,7 +88,8 @@ func (p *Project) loadTemplates() error {
 }
 
 // UpgradeTemplates stages the built-in templates, merged three ways with the user's edits. On a conflict it stages
-// nothing, and its error shows each one.
+// nothing, and its error shows each one. It generates no credential. Call it before changing anything else, since a
+// new version has settings and credentials of its own.
 func (p *Project) UpgradeTemplates(ctx context.Context) error {
 	own, lock, err := projectTemplates(p.workspace)
 	if err != nil {
@@ -96,11 +107,22 @@ func (p *Project) UpgradeTemplates(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if p.templates, err = templates.Parse(merged); err != nil {
+	set, err := templates.Parse(merged)
+	if err != nil {
 		return err
 	}
 	if lock, err = formatLock(builtIn); err != nil {
 		return err
+	}
+	if err := p.useNewestVersion(); err != nil {
+		return err
+	}
+	p.templates = set
+	if own != nil && !p.workspace.holds(lockPath, lock) {
+		p.announceUpgrade()
+		if p.workspace.exists(config.SchemaFileName) {
+			p.workspace.stage(config.SchemaFileName, config.Schema())
+		}
 	}
 	p.workspace.stage(lockPath, lock)
 	if own == nil {
@@ -121,6 +143,50 @@ func (p *Project) UpgradeTemplates(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// useNewestVersion reads the settings and the credentials again, if they were read for an older version.
+func (p *Project) useNewestVersion() error {
+	if p.Config.TemplateVersion == templates.Version {
+		return nil
+	}
+	if len(p.Credentials.Changes()) > 0 {
+		return errors.New("the templates cannot be upgraded after credentials were changed; upgrade them first")
+	}
+	cluster, err := loadConfigVersion(p.workspace, templates.Version)
+	if err != nil {
+		return err
+	}
+	p.Config = cluster
+	return p.openCredentials()
+}
+
+// announceUpgrade says what an upgrade costs, before anything is written. If the project cannot be rendered yet, the
+// rendering that follows the upgrade reports why.
+func (p *Project) announceUpgrade() {
+	before, err := p.Rendered()
+	if err != nil || len(before.Stack) == 0 {
+		return
+	}
+	result, err := p.Preview()
+	if err != nil {
+		return
+	}
+	changes, err := result.PlanFrom(before)
+	if err != nil {
+		return
+	}
+	var replaced []string
+	for _, group := range changes.Groups {
+		if group.Action == plan.Replace {
+			replaced = append(replaced, group.Name)
+		}
+	}
+	if replaced == nil {
+		p.notef("With template version %d, the next update replaces no node.", templates.Version)
+		return
+	}
+	p.notef("With template version %d, the next update replaces the nodes of %s.", templates.Version, strings.Join(replaced, ", "))
 }
 
 func mergeTemplates(ctx context.Context, base, own, builtIn templates.Files) (templates.Files, error) {

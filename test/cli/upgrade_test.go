@@ -73,7 +73,7 @@ func TestAConflictingUpgradeChangesNothingAndShowsIt(t *testing.T) {
 func TestTemplatesOfANewerReleaseAreRefused(t *testing.T) {
 	t.Parallel()
 	p := rendered(t)
-	p.Replace("templates.lock", "holdfast-templates 1", "holdfast-templates 99")
+	p.Replace("templates.lock", "holdfast-templates 2", "holdfast-templates 99")
 	p.Refuses("render stack", "templates.lock:1", "install a newer one")
 }
 

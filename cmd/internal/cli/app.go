@@ -32,6 +32,8 @@ type app struct {
 	Env
 	dir     string
 	profile string
+	// upgradeTemplates opens the project with the newest templates.
+	upgradeTemplates bool
 
 	awsOnce   sync.Once
 	awsConfig aws.Config

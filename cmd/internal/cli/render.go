@@ -24,12 +24,13 @@ func (a *app) renderCommand() *cobra.Command {
 		return a.renderStack(cmd.Context(), output, nil, func(p *project.Project) error { return flags.generate(cmd, p) })
 	}
 	flags.register(cmd)
+	a.upgradeTemplatesFlag(cmd)
 	cmd.AddCommand(a.renderCredentialsCommand(), a.renderStackCommand())
 	return cmd
 }
 
 func (a *app) renderStackCommand() *cobra.Command {
-	var check, upgrade, useFixture bool
+	var check, useFixture bool
 	var accept []string
 	var fixture project.Fixture
 	cmd := &cobra.Command{
@@ -46,12 +47,6 @@ the plan from what was there before. It generates no credential, and needs the k
 	output := formatFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		ctx := cmd.Context()
-		prepare := func(p *project.Project) error {
-			if !upgrade {
-				return nil
-			}
-			return p.UpgradeTemplates(ctx)
-		}
 		switch {
 		case useFixture:
 			fixture.Dir = a.dir
@@ -59,13 +54,13 @@ the plan from what was there before. It generates no credential, and needs the k
 		case cmd.Flags().Changed("config") || cmd.Flags().Changed("fixture-tokens"):
 			return errors.New("--config and --fixture-tokens go with --fixture-credentials")
 		case check:
-			return a.checkStack(ctx, output, prepare)
+			return a.checkStack(ctx, output)
 		}
-		return a.renderStack(ctx, output, accept, prepare)
+		return a.renderStack(ctx, output, accept, func(*project.Project) error { return nil })
 	}
 	flags := cmd.Flags()
 	flags.BoolVar(&check, "check", false, "write nothing, use no key, and exit 2 if anything is stale")
-	flags.BoolVar(&upgrade, "upgrade-templates", false, "move to this holdfast's templates, keeping your edits")
+	a.upgradeTemplatesFlag(cmd)
 	flags.BoolVar(&useFixture, "fixture-credentials", false, "render golden files with fixed fingerprints and no key")
 	flags.StringVar(&fixture.Out, "out", "", "the `directory` of the golden files")
 	flags.StringVar(&fixture.ConfigFile, "config", "", "a `file` to render them from instead of cluster.yaml")
@@ -75,6 +70,10 @@ the plan from what was there before. It generates no credential, and needs the k
 	cmd.MarkFlagsMutuallyExclusive("fixture-credentials", "upgrade-templates")
 	cmd.MarkFlagsMutuallyExclusive("accept-plaintext", "check")
 	return cmd
+}
+
+func (a *app) upgradeTemplatesFlag(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&a.upgradeTemplates, "upgrade-templates", false, "move to this holdfast's templates, keeping your edits")
 }
 
 func (a *app) renderStack(ctx context.Context, output *format, accept []string, prepare func(*project.Project) error) error {
@@ -96,11 +95,8 @@ func (a *app) renderStack(ctx context.Context, output *format, accept []string, 
 	return a.showPlan(changes, output)
 }
 
-func (a *app) checkStack(ctx context.Context, output *format, prepare func(*project.Project) error) error {
+func (a *app) checkStack(ctx context.Context, output *format) error {
 	return a.reading(ctx, func(p *project.Project) error {
-		if err := prepare(p); err != nil {
-			return err
-		}
 		result, err := p.Preview()
 		if err != nil {
 			return err

@@ -1,0 +1,27 @@
+package view
+
+import "fmt"
+
+// Version 2 is version 1 and the fields below, each filled from its namesake in render.Data, render.Group or
+// config.Cluster. To add to a nested type, declare the field that leads to it again, with a type that embeds the old one.
+type (
+	DataV2 struct {
+		Cluster     *ClusterV2
+		Group       *GroupV2
+		Groups      []*GroupV2
+		EtcdMembers []*GroupV2
+		TokenFile   bool
+		KMSKeyARNs  []string
+		Live        bool
+	}
+	ClusterV2 struct {
+		Cluster
+		CredentialDelivery string
+	}
+	GroupV2 struct {
+		Group
+	}
+)
+
+func (c *ClusterV2) Format(state fmt.State, verb rune) { formatPointer(state, verb, c) }
+func (g *GroupV2) Format(state fmt.State, verb rune)   { formatPointer(state, verb, g) }
