@@ -5,7 +5,6 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -74,7 +73,7 @@ func (a Authority) Issue(random io.Reader, now time.Time, profile Profile, key c
 	if err != nil {
 		return nil, err
 	}
-	// A company's CA may limit names or usages; better to learn that now than from a node.
+	// A company's CA may limit names or usages, and signing does not check those limits.
 	if err := Verify(leaf, a.Certificate, now); err != nil {
 		return nil, fmt.Errorf("its CA cannot vouch for it: %w", err)
 	}
@@ -110,7 +109,8 @@ func (p Profile) Expiry(issued time.Time, ca *x509.Certificate) time.Time {
 	return ca.NotAfter
 }
 
-// Difference says why leaf is not what ca would issue for p, or is empty. It does not depend on the time.
+// Difference says how leaf differs from the certificate that ca would issue for p, and is empty if it does not. The
+// answer does not depend on the current time.
 func (p Profile) Difference(leaf, ca *x509.Certificate) string {
 	have, want := Hosts(leaf), sortedSet(p.Hosts)
 	switch {
@@ -159,32 +159,6 @@ func EncodeCertificates(certificates ...*x509.Certificate) []byte {
 		data = append(data, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate.Raw})...)
 	}
 	return data
-}
-
-// Chain orders certificates from the CA that belongs to key up towards its root.
-func Chain(certificates []*x509.Certificate, key crypto.PublicKey) ([]*x509.Certificate, error) {
-	rest := slices.Clone(certificates)
-	var chain []*x509.Certificate
-	isNext := func(c *x509.Certificate) bool {
-		if len(chain) > 0 {
-			return chain[len(chain)-1].CheckSignatureFrom(c) == nil
-		}
-		public, ok := c.PublicKey.(interface{ Equal(crypto.PublicKey) bool })
-		return ok && public.Equal(key)
-	}
-	for i := slices.IndexFunc(rest, isNext); i >= 0; i = slices.IndexFunc(rest, isNext) {
-		chain = append(chain, rest[i])
-		rest = slices.DeleteFunc(rest, rest[i].Equal)
-	}
-	switch {
-	case len(chain) == 0:
-		return nil, errors.New("the key does not match the certificate")
-	case !chain[0].IsCA || chain[0].KeyUsage != 0 && chain[0].KeyUsage&x509.KeyUsageCertSign == 0:
-		return nil, errors.New("the certificate is not a CA's")
-	case len(rest) > 0:
-		return nil, fmt.Errorf("the certificate of %q is not in the CA's chain", rest[0].Subject)
-	}
-	return chain, nil
 }
 
 func sortedSet[T ~string | ~int](values []T) []T {

@@ -2,7 +2,6 @@
 package pki
 
 import (
-	"bytes"
 	"crypto"
 	"crypto/ecdsa"
 	"crypto/elliptic"
@@ -12,9 +11,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
-
-	"github.com/holdfast-k8s/holdfast/credentials/internal/text"
 )
 
 // Algorithm is a kind and size of key.
@@ -108,30 +104,14 @@ func EncodePublicKey(info []byte) []byte {
 	return pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: info})
 }
 
-// pemBlocks returns the blocks whose type ends in kind, of which there must be some.
-func pemBlocks(data []byte, kind string) ([]*pem.Block, error) {
-	// encoding/pem passes over an indented block, and over a damaged one, without a word.
-	var tidy []byte
-	begun := 0
-	for line := range bytes.Lines(text.Clean(data)) {
-		line = bytes.TrimSpace(line)
-		if bytes.HasPrefix(line, []byte("-----BEGIN ")) {
-			begun++
-		}
-		tidy = append(append(tidy, line...), '\n')
+// CheckUsable reports a key that Kubernetes and etcd can use neither for TLS nor to sign tokens, although it parses.
+func CheckUsable(key crypto.PublicKey) error {
+	const maxRSABits = 8192 // crypto/tls refuses a peer whose key is larger
+	if key, ok := key.(*rsa.PublicKey); ok && key.N.BitLen() > maxRSABits {
+		return fmt.Errorf("TLS peers refuse an RSA key of over %d bits; use a smaller one", maxRSABits)
 	}
-	var blocks []*pem.Block
-	for block, rest := pem.Decode(tidy); block != nil; block, rest = pem.Decode(rest) {
-		begun--
-		if strings.HasSuffix(block.Type, kind) {
-			blocks = append(blocks, block)
-		}
+	if key, ok := key.(*ecdsa.PublicKey); ok && key.Curve == elliptic.P224() {
+		return errors.New("TLS and service-account tokens do not support P-224; use P-256, P-384, P-521 or RSA")
 	}
-	switch {
-	case begun > 0:
-		return nil, errors.New("a PEM block is truncated or damaged")
-	case len(blocks) == 0:
-		return nil, fmt.Errorf("it holds no %s in PEM form", strings.ToLower(kind))
-	}
-	return blocks, nil
+	return nil
 }
