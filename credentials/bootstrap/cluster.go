@@ -17,7 +17,7 @@ import (
 	"github.com/holdfast-k8s/holdfast/credentials/internal/kube"
 )
 
-// ours selects the objects that holdfast made. Nothing else is read, so nothing else can be written.
+// ours is the label selector of the objects that holdfast made. Other tools' tokens are never listed or changed.
 const ours = kube.ManagedByLabel + "=" + kube.Manager + "," + kindLabel
 
 // Cluster holds the tokens that holdfast made in one Kubernetes cluster.
@@ -47,7 +47,8 @@ func (c *Cluster) List(ctx context.Context) ([]Token, error) {
 
 // read makes at most three list calls. It also returns the resource version at which it saw the records.
 func (c *Cluster) read(ctx context.Context) (entries []*entry, version string, err error) {
-	// Create writes the Secret first, so in this order a record without a Secret has really lost it.
+	// Create writes the Secret before the record. Listing the records first therefore never shows a new token as a
+	// record whose Secret has been deleted.
 	var records corev1.ConfigMapList
 	if err := c.client.List(ctx, kube.ConfigMaps, namespace, metav1.ListOptions{LabelSelector: ours}, &records); err != nil {
 		return nil, "", fmt.Errorf("listing the records of bootstrap tokens: %w", err)

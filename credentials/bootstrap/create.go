@@ -2,8 +2,12 @@ package bootstrap
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/base32"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -12,10 +16,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 	bootstraputil "k8s.io/cluster-bootstrap/token/util"
-	"k8s.io/cluster-bootstrap/util/tokens"
 
 	"github.com/holdfast-k8s/holdfast/credentials/internal/kube"
 )
+
+const maxCreateAttempts = 5
 
 // Request asks for one machine's token.
 type Request struct {
@@ -53,7 +58,7 @@ type Issued struct {
 }
 
 // Create returns the machine's valid token, and issues one if it has none. The new token takes the place of any
-// that expired or was revoked.
+// that expired or was revoked. Concurrent calls for one machine all return the same token.
 func (c *Cluster) Create(ctx context.Context, request Request) (Issued, error) {
 	if err := request.Validate(); err != nil {
 		return Issued{}, err
@@ -65,44 +70,58 @@ func (c *Cluster) Create(ctx context.Context, request Request) (Issued, error) {
 	case !apierrors.IsNotFound(err):
 		return Issued{}, fmt.Errorf("looking for node %s: %w", request.Node, err)
 	}
-	entries, _, err := c.read(ctx)
-	if err != nil {
-		return Issued{}, err
-	}
-	var dead []*entry
-	for _, e := range entries {
-		if e.Node != request.Node {
-			continue
+	var taken []string
+	for range maxCreateAttempts {
+		entries, _, err := c.read(ctx)
+		if err != nil {
+			return Issued{}, err
 		}
-		if e.State == Pending {
-			if _, err := c.extend(ctx, e); err != nil {
+		previous := slices.DeleteFunc(slices.Clone(entries), func(e *entry) bool { return e.Node != request.Node })
+		if i := slices.IndexFunc(previous, func(e *entry) bool { return e.State == Pending }); i >= 0 {
+			if _, err := c.extend(ctx, previous[i]); err != nil {
 				return Issued{}, err
 			}
-			return e.issued(true), nil
+			return previous[i].issued(true), nil
 		}
-		dead = append(dead, e)
-	}
 
-	e, err := c.issue(ctx, request)
-	if err != nil {
-		return Issued{}, err
+		id := nextID(request.Node, previous, taken)
+		// Either another caller is first, and the next read finds its token, or an unrelated token has this ID.
+		taken = append(taken, id)
+		if slices.ContainsFunc(entries, func(e *entry) bool { return e.ID == id }) {
+			continue
+		}
+		e, err := c.issue(ctx, id, request)
+		if apierrors.IsAlreadyExists(err) {
+			continue
+		} else if err != nil {
+			return Issued{}, err
+		}
+		for _, old := range previous {
+			// The new token exists, so the caller must get it even if this fails. A Keeper deletes old ones later.
+			_ = c.forget(ctx, old)
+		}
+		return e.issued(false), nil
 	}
-	for _, old := range dead {
-		// The caller must learn of the token that now exists, and a Keeper clears away what is left.
-		_ = c.forget(ctx, old)
-	}
-	return e.issued(false), nil
+	return Issued{}, fmt.Errorf("the tokens of %s keep changing; try again", request.Node)
 }
 
-func (c *Cluster) issue(ctx context.Context, request Request) (*entry, error) {
-	value, err := bootstraputil.GenerateBootstrapToken()
+// nextID derives the ID of a machine's next token from its name and the IDs that cannot be used. Concurrent callers
+// therefore choose the same name for the Secret, and the API server lets only one create it. An ID is not secret.
+func nextID(node string, previous []*entry, taken []string) string {
+	parts := []string{node}
+	for _, e := range previous {
+		parts = append(parts, e.ID)
+	}
+	sum := sha256.Sum256([]byte(strings.Join(append(parts, taken...), " ")))
+	return strings.ToLower(base32.StdEncoding.EncodeToString(sum[:]))[:bootstrapapi.BootstrapTokenIDBytes]
+}
+
+func (c *Cluster) issue(ctx context.Context, id string, request Request) (*entry, error) {
+	random, err := bootstraputil.GenerateBootstrapToken()
 	if err != nil {
 		return nil, err
 	}
-	id, secretHalf, err := tokens.ParseToken(value)
-	if err != nil {
-		return nil, err
-	}
+	_, secretHalf, _ := strings.Cut(random, ".")
 	now := c.now()
 	secret := &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{

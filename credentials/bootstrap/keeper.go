@@ -28,7 +28,7 @@ type Keeper struct {
 	log     *slog.Logger
 
 	version  string           // of the records, at the last pass
-	reported map[string]State // so that each loss is logged once
+	reported map[string]State // the expired tokens that have been logged, by ID
 }
 
 // NewKeeper returns a Keeper that logs what it does to each token.
@@ -139,7 +139,7 @@ func (k *Keeper) reportLosses(entries []*entry) {
 func (k *Keeper) Wait(ctx context.Context) {
 	options := metav1.ListOptions{LabelSelector: ours, ResourceVersion: k.version}
 	if err := k.cluster.client.AwaitAdded(ctx, kube.ConfigMaps, namespace, options); err != nil {
-		// The watch is only a hint. The next pass reports a server that is really unwell.
+		// A failed watch only loses the early wake-up. If the server is down, the next pass reports it.
 		<-ctx.Done()
 	}
 }

@@ -122,8 +122,8 @@ func (e *entry) expiryFrom(now time.Time) time.Time {
 	return e.Deadline
 }
 
-// due reports whether a third of the TTL has gone and a write would gain something. A token that has lapsed is
-// never due: whoever holds it has been told that it is dead.
+// due reports whether to extend the token: a third of its TTL has passed, and its deadline allows a later expiry. An
+// expired token is never extended, because people rely on it staying expired.
 func (e *entry) due(now time.Time) bool {
 	left := e.Expires.Sub(now)
 	return e.Kind == Machine && left > 0 && left <= e.ttl-e.ttl/3 && e.expiryFrom(now).After(e.Expires)
