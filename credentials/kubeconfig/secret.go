@@ -33,8 +33,8 @@ type secretDestination struct {
 }
 
 // ToSecret returns a Destination that is a Secret, which is made if it is missing. Write fails with a NotOwnedError
-// for one that lacks the label app.kubernetes.io/managed-by=holdfast, unless adopt is set. Adoption happens once:
-// a Secret that its owner takes back is not fought over.
+// for one that lacks the label app.kubernetes.io/managed-by=holdfast, unless adopt is set. Only the first
+// successful Write adopts, so if the old owner takes the Secret back, later ones fail.
 func ToSecret(config *rest.Config, namespace, name string, adopt bool) (Destination, error) {
 	client, err := kube.New(config)
 	if err != nil {

@@ -74,3 +74,40 @@ func TestConcurrentMergesLoseNothing(t *testing.T) {
 	require.NoError(t, err)
 	assert.Len(t, config.AuthInfos, 8)
 }
+
+func TestMergeReplacesOnlyTheServerItsCAAndTheCredential(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "config")
+	token := kubeconfig.UserToken{Endpoint: certificate("").Endpoint, User: "admin", Token: "new"}
+	require.NoError(t, os.WriteFile(path, fmt.Appendf(nil, `
+apiVersion: v1
+kind: Config
+clusters:
+  - name: prod
+    cluster:
+      server: %s
+      certificate-authority: old.pem
+      proxy-url: socks5://localhost:1080
+      tls-server-name: kubernetes
+      disable-compression: true
+      extensions: [{name: tool, extension: {of: cluster}}]
+users:
+  - name: admin@prod
+    user: {client-certificate: old.crt, client-key: old.key, as: viewer, as-groups: [viewers], extensions: [{name: tool, extension: {of: user}}]}
+contexts:
+  - name: admin@prod
+    context: {cluster: prod, user: admin@prod, namespace: web, extensions: [{name: tool, extension: {of: context}}]}
+`, token.Endpoint.Server), 0o600))
+
+	require.NoError(t, token.MergeInto(t.Context(), path))
+	for _, kept := range []string{
+		"proxy-url: socks5://localhost:1080", "tls-server-name: kubernetes", "disable-compression: true", "as: viewer",
+		"- viewers", "namespace: web", "of: cluster", "of: user", "of: context", "token: new", "certificate-authority-data:",
+	} {
+		assert.Contains(t, read(t, path), kept)
+	}
+	assert.NotContains(t, read(t, path), "old.")
+
+	token.Endpoint.Server = "https://elsewhere.example.com"
+	require.NoError(t, token.MergeInto(t.Context(), path))
+	assert.NotContains(t, read(t, path), "tls-server-name", "the name belonged to the old server")
+}
