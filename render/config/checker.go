@@ -13,16 +13,21 @@ const maxFaults = 100
 
 // checker collects faults. A path is a key as the file nests it, such as worker.nodePools[0].name.
 type checker struct {
-	file   string
-	lines  map[string]int
-	set    map[string]bool
-	faults []Fault
+	file     string
+	lines    map[string]int
+	set      map[string]bool
+	faults   []Fault
+	concerns []concern
 }
 
 // Fault is one thing that is wrong with a setting.
 type Fault struct {
 	Line          int
 	Path, Message string
+}
+
+func (f Fault) describe(file string) string {
+	return fmt.Sprintf("%s:%d: %.200s %s", file, f.Line, cmp.Or(f.Path, "the file"), f.Message)
 }
 
 // Faults is Parse's error for a file that is YAML, but not a valid cluster.
@@ -34,7 +39,7 @@ type Faults struct {
 func (e *Faults) Error() string {
 	lines := make([]string, len(e.List))
 	for i, f := range e.List {
-		lines[i] = fmt.Sprintf("%s:%d: %.200s %s", e.File, f.Line, cmp.Or(f.Path, "the file"), f.Message)
+		lines[i] = f.describe(e.File)
 	}
 	return strings.Join(lines, "\n")
 }
@@ -42,13 +47,16 @@ func (e *Faults) Error() string {
 // has reports whether the file gives path a value.
 func (c *checker) has(path string) bool { return c.set[path] }
 
-// failf records a fault at the line of path or, if the file lacks it, of its nearest parent.
-func (c *checker) failf(path, format string, args ...any) {
-	at := path
-	for c.lines[at] == 0 && at != "" {
-		at = at[:max(strings.LastIndexAny(at, ".["), 0)]
+// lineOf returns the line of path or, if the file lacks it, of its nearest parent.
+func (c *checker) lineOf(path string) int {
+	for c.lines[path] == 0 && path != "" {
+		path = path[:max(strings.LastIndexAny(path, ".["), 0)]
 	}
-	c.failAt(max(c.lines[at], 1), path, fmt.Sprintf(format, args...))
+	return max(c.lines[path], 1)
+}
+
+func (c *checker) failf(path, format string, args ...any) {
+	c.failAt(c.lineOf(path), path, fmt.Sprintf(format, args...))
 }
 
 // failAt keeps only a path's first fault, since the others tend to follow from it.

@@ -14,6 +14,9 @@ type Cluster struct {
 	S3URI       string `yaml:"s3URI" doc:"s3://bucket/prefix, where bundles and backups go. Needed to deploy."`
 	AMIID       string `yaml:"amiId" doc:"The nodes' image. Needed to deploy, and never looked up."`
 
+	TerminationProtection bool           `yaml:"terminationProtection" doc:"Have CloudFormation refuse to delete the stack."`
+	CloudFormation        CloudFormation `yaml:"cloudformation" doc:"How CloudFormation acts on the stack."`
+
 	KMSKeyARN            string   `yaml:"kmsKeyArn" doc:"The KMS key or alias that wraps the keyring. Without it a local key does."`
 	AdditionalKMSKeyARNs []string `yaml:"additionalKmsKeyArns" doc:"More KMS keys, any of which opens the keyring."`
 	RecoveryRecipients   []string `yaml:"recoveryRecipients" doc:"Public keys (age1…) of offline age keys that open the keyring too."`
@@ -41,6 +44,15 @@ type Cluster struct {
 
 	// TemplateVersion is the version that the settings were read for. It is not a setting: templates.lock has it.
 	TemplateVersion int `yaml:"-"`
+
+	// file and concerns are what Parse leaves for Review.
+	file     string
+	concerns []concern
+}
+
+// CloudFormation holds the settings of the stack that are not part of its template.
+type CloudFormation struct {
+	RoleARN string `yaml:"roleARN" doc:"A service role for CloudFormation to act as, instead of the caller's session."`
 }
 
 // TLSBootstrap says how kubelets join.

@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"iter"
 	"maps"
 	"regexp"
 	"slices"
@@ -22,6 +23,20 @@ var (
 	policyARNPattern     = regexp.MustCompile(`^arn:aws[a-z-]*:iam::(aws|[0-9]{12}):policy/[\w+=,.@/-]+$`)
 	labelWordPattern     = regexp.MustCompile(`^[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?$`)
 )
+
+// machines yields each group's path in the file and its settings. The paths hold only until the pools are sorted.
+func (c *Cluster) machines() iter.Seq2[string, Machine] {
+	return func(yield func(string, Machine) bool) {
+		if !yield("etcd", c.Etcd.Machine) || !yield("controller", c.Controller.Machine) {
+			return
+		}
+		for i, pool := range c.Worker.NodePools {
+			if !yield(index("worker.nodePools", i), pool.Machine) {
+				return
+			}
+		}
+	}
+}
 
 func (c *Cluster) settleGroups(check *checker) {
 	if !slices.Contains([]int{1, 3, 5, 7}, c.Etcd.Count) {

@@ -48,6 +48,7 @@ func ParseVersion(file string, data []byte, version int) (*Cluster, error) {
 	if err := d.err(); err != nil {
 		return nil, err
 	}
+	cluster.file, cluster.concerns = file, d.sortedConcerns()
 	return cluster, nil
 }
 

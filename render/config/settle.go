@@ -16,6 +16,7 @@ var (
 	s3URIPattern       = regexp.MustCompile(`^s3://[a-z0-9][a-z0-9.-]+[a-z0-9](/[A-Za-z0-9_=-][A-Za-z0-9_.=-]*)*$`)
 	amiPattern         = regexp.MustCompile(`^ami-[0-9a-f]+$`)
 	kmsARNPattern      = regexp.MustCompile(`^arn:aws[a-z-]*:kms:[a-z0-9-]+:[0-9]{12}:(key|alias)/[A-Za-z0-9/_-]+$`)
+	roleARNPattern     = regexp.MustCompile(`^arn:aws[a-z-]*:iam::[0-9]{12}:role/([!-~]+/)?[\w+=,.@-]{1,64}$`)
 	dnsNamePattern     = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*$`)
 )
 
@@ -31,6 +32,8 @@ func (c *Cluster) settle(check *checker) {
 	c.S3URI = strings.TrimRight(c.S3URI, "/")
 	check.matchIfSet("s3URI", c.S3URI, s3URIPattern, "s3://bucket/prefix, in letters, digits and _ . = -")
 	check.matchIfSet("amiId", c.AMIID, amiPattern, "an image ID, such as ami-0123456789abcdef0")
+	check.matchIfSet("cloudformation.roleARN", c.CloudFormation.RoleARN, roleARNPattern,
+		"a role's ARN, such as arn:aws:iam::123456789012:role/deploy")
 
 	c.settleKeys(check)
 	c.checkDelivery(check)
@@ -39,6 +42,7 @@ func (c *Cluster) settle(check *checker) {
 	c.settleGroups(check)
 	c.Network.settle(check, c)
 	c.Software.settle(check, c)
+	c.checkArchitectures(check)
 	c.sortGroups()
 }
 

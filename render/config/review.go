@@ -1,0 +1,63 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/holdfast-k8s/holdfast/credentials"
+	"github.com/holdfast-k8s/holdfast/templates"
+)
+
+// The built-in templates that some rules depend on.
+const (
+	launchTemplate = templates.StackDir + "/groups/all/launch-template.json.tmpl"
+)
+
+// Rendering answers the questions about a project's templates that some rules depend on.
+type Rendering struct {
+	// Edited reports whether the project's template at that path differs from the built-in one.
+	Edited func(template string) bool
+	// Delivers reports whether every node of a role gets a file at that path.
+	Delivers func(role credentials.Role, path string) bool
+}
+
+// concern is something that Parse noticed but did not refuse. By default it is a warning.
+type concern struct {
+	Fault
+	// unlessEdited makes it an error, unless the user has edited all of these templates and may have dealt with it.
+	unlessEdited []string
+}
+
+// Review applies the rules that Parse cannot, and returns warnings about settings that work but will hurt. Each
+// warning starts with file:line. The error is a *Faults.
+func (c *Cluster) Review(rendering Rendering) (warnings []string, err error) {
+	var faults []Fault
+	for _, found := range c.concerns {
+		switch {
+		case slices.ContainsFunc(found.unlessEdited, func(template string) bool { return !rendering.Edited(template) }):
+			faults = append(faults, found.Fault)
+		default:
+			warnings = append(warnings, found.describe(c.file))
+		}
+	}
+	if len(faults) > 0 {
+		return warnings, &Faults{c.file, faults}
+	}
+	return warnings, nil
+}
+
+// failUnlessEditedf records a fault that the built-in text of these templates causes.
+func (c *checker) failUnlessEditedf(templates []string, path, format string, args ...any) {
+	c.note(concern{unlessEdited: templates}, path, format, args...)
+}
+
+func (c *checker) note(found concern, path, format string, args ...any) {
+	found.Fault = Fault{c.lineOf(path), path, fmt.Sprintf(format, args...)}
+	c.concerns = append(c.concerns, found)
+}
+
+func (c *checker) sortedConcerns() []concern {
+	slices.SortStableFunc(c.concerns, func(a, b concern) int { return cmp.Compare(a.Line, b.Line) })
+	return c.concerns
+}
