@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/holdfast-k8s/holdfast/credentials/keyring"
+	"github.com/holdfast-k8s/holdfast/render/manifest"
 )
 
 // Sealed gives the ciphertext that travels beside the user data. *credentials.Store is one.
@@ -20,14 +21,23 @@ type Sealed interface {
 // Bundle returns the archive that the group's nodes fetch: the manifest, the wrapped role key, and each file under
 // its fingerprint. Every checkout of one commit gives the same bytes.
 func (g *GroupOutput) Bundle(sealed Sealed) ([]byte, error) {
+	return g.bundle(sealed, g.Manifest, g.Manifest.Bytes())
+}
+
+// LiveBundle is Bundle for the live manifest.
+func (g *GroupOutput) LiveBundle(sealed Sealed) ([]byte, error) {
+	return g.bundle(sealed, g.LiveManifest, g.LiveManifest.LiveBytes())
+}
+
+func (g *GroupOutput) bundle(sealed Sealed, entries manifest.Manifest, text []byte) ([]byte, error) {
 	ring := sealed.Keyring()
 	var keys []byte
 	for _, w := range ring.Wrappers {
 		wrapped := ring.Keys[string(g.Role)].Wrapped[w.Key]
 		keys = fmt.Appendf(keys, "%s %s %s\n", w.Type, w.Key, base64.StdEncoding.EncodeToString(wrapped))
 	}
-	members := map[string][]byte{"manifest": g.Manifest.Bytes(), "keys": keys}
-	for _, e := range g.Manifest {
+	members := map[string][]byte{"manifest": text, "keys": keys}
+	for _, e := range entries {
 		content, public := g.public[e.Fingerprint]
 		if !public {
 			var err error

@@ -9,6 +9,7 @@ import (
 	"github.com/holdfast-k8s/holdfast/credentials"
 	"github.com/holdfast-k8s/holdfast/fingerprint"
 	"github.com/holdfast-k8s/holdfast/render/config"
+	"github.com/holdfast-k8s/holdfast/render/live"
 	"github.com/holdfast-k8s/holdfast/render/manifest"
 )
 
@@ -56,6 +57,12 @@ type Group struct {
 	// UserData is the rendered cloud-config, for stack templates.
 	UserData string
 
+	// These are set with live delivery only. PointerName is the SSM parameter that holds the group's pointer. Pointer is
+	// its value, as text for Fn::Sub; it changes with every credential, so only stack templates get it.
+	PointerName, Pointer string
+	// AgentPrefix starts the S3 key of each agent, and StatusPrefix that of each of the group's statuses.
+	AgentPrefix, StatusPrefix, TurnKey string
+
 	credentials manifest.Manifest
 }
 
@@ -91,6 +98,11 @@ func Groups(cluster *config.Cluster) []*Group {
 	}
 	for _, g := range groups {
 		g.BundlePrefix = cluster.KeyPrefix() + "bundles/" + g.Name + "/"
+		if cluster.Live() {
+			prefix := live.Prefix(cluster.KeyPrefix())
+			g.PointerName, g.TurnKey = live.ParameterName(cluster.ClusterName, g.Name), prefix.Turn(g.Role, g.Name)
+			g.AgentPrefix, g.StatusPrefix = prefix.Agent(""), prefix.Statuses()+g.Name+"/"
+		}
 	}
 	return groups
 }

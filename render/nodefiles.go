@@ -24,12 +24,14 @@ func credentialEntries(group *Group, inventory credentials.Inventory) manifest.M
 	for _, f := range inventory.Files[credentials.Role(group.Role)] {
 		entries = append(entries, manifest.Entry{
 			Kind: manifest.Kind(f.Delivery), Mode: f.Mode, Fingerprint: f.Fingerprint, Asset: f.Asset, Path: f.Path,
+			Restart: strings.Join(f.Restarts, ","),
 		})
 	}
 	for _, f := range group.CustomFiles {
 		if f.Credential != "" {
 			entries = append(entries, manifest.Entry{
 				Kind: manifest.Secret, Mode: f.Mode(), Fingerprint: inventory.Custom[f.Credential], Asset: f.Credential, Path: f.Path,
+				Restart: string(f.RestartUnits),
 			})
 		}
 	}
@@ -85,7 +87,11 @@ func nodeFiles(group *Group, data any, inventory credentials.Inventory, set *tem
 	}
 	slices.SortFunc(files, func(a, b manifest.Entry) int { return cmp.Compare(a.Path, b.Path) })
 	out.Manifest = slices.Concat(group.credentials, files)
-	return out, checkPaths(group.Name, out.Manifest)
+	err = checkPaths(group.Name, out.Manifest)
+	if group.PointerName != "" {
+		out.Manifest, out.LiveManifest = files, group.credentials
+	}
+	return out, err
 }
 
 // checkPaths refuses two files in one place. Only the parts of tokens.csv share a path.

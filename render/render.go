@@ -13,6 +13,7 @@ import (
 	"github.com/holdfast-k8s/holdfast/fingerprint"
 	"github.com/holdfast-k8s/holdfast/render/config"
 	"github.com/holdfast-k8s/holdfast/render/internal/view"
+	"github.com/holdfast-k8s/holdfast/render/live"
 	"github.com/holdfast-k8s/holdfast/render/manifest"
 	"github.com/holdfast-k8s/holdfast/templates"
 )
@@ -39,6 +40,14 @@ type GroupOutput struct {
 	// BundleKey is the S3 key at which the user data expects its bundle.
 	BundleKey string
 
+	// These are set with live delivery only. The credentials are then in LiveManifest and not in Manifest. Pointer lacks
+	// what only the deployed stack knows.
+	LiveManifest  manifest.Manifest
+	LiveBundleKey string
+	Pointer       *live.Pointer
+	// Architecture is that of the group's instance type, as Go names it.
+	Architecture string
+
 	// public has the content of every manifest entry that is not sealed.
 	public map[fingerprint.Fingerprint][]byte
 	// rendered has the files that came from templates, by their path on the node.
@@ -52,10 +61,15 @@ func Render(cluster *config.Cluster, inventory credentials.Inventory, set *templ
 	data.TokenFile = !data.Live && slices.ContainsFunc(inventory.Files[credentials.Controller], func(f credentials.NodeFile) bool {
 		return f.Delivery == credentials.TokenRow || f.Delivery == credentials.TokenRows
 	})
+	// With live delivery, templates learn only what the settings imply, so that no credential can replace a node.
+	shown := inventory
+	if data.Live {
+		shown = credentials.FixtureInventory(cluster.CredentialSpec(), true)
+	}
 	held := map[string]manifest.Manifest{}
 	for _, group := range data.Groups {
 		group.credentials = credentialEntries(group, inventory)
-		held[group.Name] = group.credentials
+		held[group.Name] = credentialEntries(group, shown)
 	}
 	views := view.New(cluster.TemplateVersion, data, held)
 
@@ -73,8 +87,16 @@ func Render(cluster *config.Cluster, inventory credentials.Inventory, set *templ
 		return nil, err
 	}
 	data.Groups, data.EtcdMembers, data.KMSKeyARNs = finished, finished[:cluster.Etcd.Count], inventory.KMSKeyARNs
+	if data.Live {
+		addPointers(cluster, finished, out.Groups)
+	}
 	if out.Stack, err = renderStack(data.Groups, view.New(cluster.TemplateVersion, data, held), set); err != nil {
 		return nil, err
+	}
+	if data.Live {
+		if err := checkPointers(finished, out); err != nil {
+			return nil, err
+		}
 	}
 	return out, nil
 }
@@ -85,6 +107,7 @@ func renderGroup(data Data, views *view.Views, inventory credentials.Inventory, 
 	if err != nil {
 		return nil, err
 	}
+	out.Architecture = architecture(group.InstanceType)
 	group.ManifestSHA256 = fingerprint.Of(out.Manifest.Bytes()).String()
 	out.BundleKey = group.BundlePrefix + group.ManifestSHA256 + ".tar"
 	if bucket := data.Cluster.Bucket(); bucket != "" {
@@ -138,6 +161,9 @@ func (o *Output) Files() map[string][]byte {
 	for _, g := range o.Groups {
 		files[g.Name+"/cloud-config.yaml"] = g.UserData
 		files[g.Name+"/manifest"] = g.Manifest.Bytes()
+		if g.Pointer != nil {
+			files[g.Name+"/live-manifest"] = g.LiveManifest.LiveBytes()
+		}
 		for path, content := range g.rendered {
 			files[g.Name+"/files"+path] = content
 		}

@@ -36,6 +36,8 @@ type Release struct {
 	// KMSKeyARNs are the keys that open the bundles.
 	KMSKeyARNs  []string
 	Credentials Credentials
+	// AgentArchitectures are those of the groups that run the agent.
+	AgentArchitectures []string
 }
 
 // Credentials is what a deploy needs of a *credentials.Store.
@@ -136,6 +138,9 @@ func (d *Deployment) record(keyPrefix string) (object, error) {
 	for group, manifest := range d.Rendering.Manifests {
 		files["rendered/"+group+"/manifest"] = manifest
 	}
+	for group, manifest := range d.Rendering.LiveManifests {
+		files["rendered/"+group+"/live-manifest"] = manifest
+	}
 	maps.Copy(files, d.Files)
 	var archive bytes.Buffer
 	writer := tar.NewWriter(&archive)
@@ -190,6 +195,8 @@ func parseRecord(record object) (*Deployment, error) {
 			d.Rendering.Roster = content
 		case path.Base(name) == "manifest":
 			d.Rendering.Manifests[path.Dir(name)] = content
+		case path.Base(name) == "live-manifest":
+			d.Rendering.SetLiveManifest(path.Dir(name), content)
 		}
 	}
 	if d.index.Format != recordFormat {

@@ -29,6 +29,7 @@ func (c *comparison) group(name string) (Group, error) {
 	}
 
 	e := explanation{comparison: c, name: name, told: map[string]bool{}}
+	e.explainSwitch()
 	if beforeID != afterID {
 		group.Action = Replace
 		e.told[beforeID], e.told[afterID] = true, true
@@ -45,6 +46,7 @@ func (c *comparison) group(name string) (Group, error) {
 			e.add(Cause{Kind: "resource", Name: afterID, Detail: "has no UpdatePolicy, so only new nodes get this"})
 		}
 	}
+	e.explainDelivery(&group)
 	for _, id := range cfn.Keys(c.changes, nil) {
 		if change := c.changes[id]; c.owner(change) == name {
 			e.summarize(change)
@@ -148,7 +150,7 @@ func (e *explanation) explainUserData(before, after string) {
 			e.err = fmt.Errorf("the new %s/manifest: %w", e.name, err)
 			return
 		}
-		causes := compareManifests(earlier, later)
+		causes := compareManifests(e.acrossSwitch(earlier, later))
 		e.add(causes...)
 		pin := func(m manifest.Manifest) string { return fingerprint.Of(m.Bytes()).String() }
 		if len(causes) > 0 && strings.ReplaceAll(before, pin(earlier), pin(later)) == after {

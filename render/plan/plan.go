@@ -55,6 +55,10 @@ type Group struct {
 	Role   string  `json:"role"`
 	Action Action  `json:"action"`
 	Causes []Cause `json:"causes"`
+	// Live says that the running nodes install the change, and Restarts which units each restarts for it. Both go with
+	// the action Update only.
+	Live     bool     `json:"live,omitempty"`
+	Restarts []string `json:"restarts,omitzero"`
 
 	// nodes is the group's size in words.
 	nodes string
@@ -83,6 +87,7 @@ func Compare(before, after Rendering) (*Plan, error) {
 	}
 	if bytes.Equal(before.Stack, after.Stack) {
 		c.before.template, c.before.groups = c.after.template, c.after.groups
+		c.before.pointers = c.after.pointers
 	} else if err := c.before.parse(); err != nil {
 		return nil, fmt.Errorf("the earlier stack.json: %w", err)
 	} else {
@@ -136,6 +141,7 @@ func (p *Plan) Replace(name string, cause Cause) {
 			continue
 		}
 		p.Changed, group.Action = true, Replace
+		group.Live, group.Restarts = false, nil
 		group.Causes = append(slices.DeleteFunc(group.Causes, func(other Cause) bool {
 			return other.Kind == cause.Kind && other.Name == cause.Name
 		}), cause)
@@ -173,11 +179,14 @@ type side struct {
 	template *cfn.Template
 	// groups maps a group's name to the logical ID of its Auto Scaling group.
 	groups map[string]string
+	// pointers does the same for the pointer of each group that has live delivery.
+	pointers map[string]string
 }
 
 func (s *side) parse() (err error) {
 	if s.template, err = cfn.Parse(s.Stack); err == nil {
 		s.groups, err = s.template.Groups()
+		s.pointers = pointers(s.template)
 	}
 	return err
 }

@@ -2,8 +2,11 @@ package plan
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"path"
+
+	"github.com/holdfast-k8s/holdfast/render/manifest"
 )
 
 // Rendering is the part of a rendered/ directory that a plan is made from.
@@ -14,6 +17,48 @@ type Rendering struct {
 	Manifests map[string][]byte
 	// Keyring is keyring.txt. Roster is tokens.roster, or nil.
 	Keyring, Roster []byte
+	// LiveManifests holds the live manifest of each group that has live delivery.
+	LiveManifests map[string][]byte
+	// Stragglers are the running instances that do not hold their group's live manifest. Only a rendering that was
+	// read from a cluster has any.
+	Stragglers []Straggler
+}
+
+// Straggler is an instance that has not installed its group's live manifest.
+type Straggler struct {
+	Group, Instance string
+	// Holds is what it has instead, or nil if that is not known.
+	Holds manifest.Manifest
+}
+
+// Entries returns all that a group's nodes get, whichever of its manifests lists it.
+func (r Rendering) Entries(group string) (manifest.Manifest, error) {
+	pinned, err := manifest.Parse(r.Manifests[group])
+	if err != nil {
+		return nil, fmt.Errorf("%s/manifest: %w", group, err)
+	}
+	delivered, err := r.liveEntries(group)
+	return append(delivered, pinned...), err
+}
+
+func (r Rendering) liveEntries(group string) (manifest.Manifest, error) {
+	text, isLive := r.LiveManifests[group]
+	if !isLive {
+		return nil, nil
+	}
+	entries, err := manifest.Parse(text)
+	if err != nil {
+		return nil, fmt.Errorf("%s/live-manifest: %w", group, err)
+	}
+	return entries, nil
+}
+
+// SetLiveManifest adds a group's live manifest.
+func (r *Rendering) SetLiveManifest(group string, text []byte) {
+	if r.LiveManifests == nil {
+		r.LiveManifests = map[string][]byte{}
+	}
+	r.LiveManifests[group] = text
 }
 
 // Load reads a rendered/ directory. Its error matches fs.ErrNotExist if there is no stack.json.
@@ -34,6 +79,12 @@ func Load(dir fs.FS) (Rendering, error) {
 	}
 	for _, name := range manifests {
 		if r.Manifests[path.Dir(name)], err = fs.ReadFile(dir, name); err != nil {
+			return Rendering{}, err
+		}
+		switch text, err := fs.ReadFile(dir, path.Dir(name)+"/live-manifest"); {
+		case err == nil:
+			r.SetLiveManifest(path.Dir(name), text)
+		case !errors.Is(err, fs.ErrNotExist):
 			return Rendering{}, err
 		}
 	}

@@ -56,6 +56,9 @@ func readable(r Rendering) (map[string]string, error) {
 		}
 		files[name], data["UserData"] = userData(data["UserData"]), "("+name+")"
 	}
+	for group, manifest := range r.LiveManifests {
+		files[group+"/live-manifest"] = strings.ReplaceAll(string(manifest), "\r\n", "\n")
+	}
 	for group, manifest := range r.Manifests {
 		files[group+"/manifest"] = strings.ReplaceAll(string(manifest), "\r\n", "\n")
 	}

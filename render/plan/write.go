@@ -102,6 +102,9 @@ func (p *Plan) rows() []row {
 	}
 	for _, group := range p.Groups {
 		add(group.Name, group.Action, group.nodes, group.Causes)
+		if group.Live {
+			rows[len(rows)-1].deliver(group)
+		}
 	}
 	for _, resource := range p.Resources {
 		add(resource.Name, resource.Action, "", resource.Causes)

@@ -3,6 +3,7 @@ package project
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/holdfast-k8s/holdfast/credentials"
 	"github.com/holdfast-k8s/holdfast/render/config"
@@ -66,6 +67,15 @@ func (p *Project) Release(result *Result) (deploy.Release, error) {
 			return deploy.Release{}, err
 		}
 		release.Bundles[group.BundleKey] = bundle
+		if group.Pointer == nil {
+			continue
+		}
+		if release.Bundles[group.LiveBundleKey], err = group.LiveBundle(p.Credentials); err != nil {
+			return deploy.Release{}, err
+		}
+		if !slices.Contains(release.AgentArchitectures, group.Architecture) {
+			release.AgentArchitectures = append(release.AgentArchitectures, group.Architecture)
+		}
 	}
 	return release, nil
 }

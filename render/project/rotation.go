@@ -48,7 +48,10 @@ func (p *Project) Rotate(ctx context.Context, rotation credentials.Rotation, dep
 	if len(behind) > 0 && rotation.Step != credentials.StepUseOld && rotation.Step != credentials.StepDropNew {
 		return false, refusal
 	}
-	if err := p.Credentials.Rotate(ctx, rotation); err != nil || len(behind) == 0 {
+	if len(behind) == 0 {
+		return false, p.rotateIfInstalled(ctx, rotation, *deployed)
+	}
+	if err := p.Credentials.Rotate(ctx, rotation); err != nil {
 		return false, err
 	}
 	switch apart, err := p.lagging(*deployed, rotation.Assets); {
@@ -66,27 +69,17 @@ func (p *Project) lagging(deployed plan.Rendering, assets []string) ([]string, e
 	if err != nil {
 		return nil, err
 	}
-	// Only content counts, so that a setting which moves a file is no lag.
-	held := func(entries manifest.Manifest) string {
-		var parts []string
-		for _, e := range entries {
-			if slices.Contains(assets, e.Asset) {
-				parts = append(parts, e.Fingerprint.String())
-			}
-		}
-		return strings.Join(parts, " ")
-	}
 	wanted := map[string]string{}
 	for _, g := range local.Output.Groups {
-		wanted[g.Name] = held(g.Manifest)
+		wanted[g.Name] = held(slices.Concat(g.LiveManifest, g.Manifest), assets)
 	}
 	var behind []string
 	for _, group := range slices.Sorted(maps.Keys(deployed.Manifests)) {
-		entries, err := manifest.Parse(deployed.Manifests[group])
+		entries, err := deployed.Entries(group)
 		if err != nil {
-			return nil, fmt.Errorf("the deployed manifest of %s: %w", group, err)
+			return nil, fmt.Errorf("the deployed %w", err)
 		}
-		has := held(entries)
+		has := held(entries, assets)
 		want, kept := wanted[group]
 		// A pool that has left cluster.yaml runs until the next update, and is held to what the other groups have.
 		if kept && has != want || !kept && has != "" && !slices.Contains(slices.Collect(maps.Values(wanted)), has) {
@@ -94,4 +87,15 @@ func (p *Project) lagging(deployed plan.Rendering, assets []string) ([]string, e
 		}
 	}
 	return behind, nil
+}
+
+// held sums up the assets' content in a manifest. Paths do not count, so that a setting which moves a file is no lag.
+func held(entries manifest.Manifest, assets []string) string {
+	var parts []string
+	for _, e := range entries {
+		if slices.Contains(assets, e.Asset) {
+			parts = append(parts, e.Fingerprint.String())
+		}
+	}
+	return strings.Join(parts, " ")
 }

@@ -2,6 +2,7 @@ package project
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"io/fs"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"github.com/holdfast-k8s/holdfast/credentials"
 	"github.com/holdfast-k8s/holdfast/fingerprint"
 	"github.com/holdfast-k8s/holdfast/render"
+	"github.com/holdfast-k8s/holdfast/render/live"
 	"github.com/holdfast-k8s/holdfast/render/manifest"
 	"github.com/holdfast-k8s/holdfast/render/plan"
 )
@@ -53,6 +55,9 @@ func (p *Project) Preview() (*Result, error) {
 	}
 	for _, g := range result.Output.Groups {
 		result.Rendering.Manifests[g.Name] = g.Manifest.Bytes()
+		if g.Pointer != nil {
+			result.Rendering.SetLiveManifest(g.Name, g.LiveManifest.LiveBytes())
+		}
 	}
 	result.Rendering.Roster, err = p.Credentials.Roster()
 	return result, err
@@ -66,14 +71,23 @@ func (r *Result) PlanFrom(before plan.Rendering) (*plan.Plan, error) {
 	}
 	for _, pending := range r.Pending {
 		var groups []string
+		delivered := false
 		for _, g := range r.Output.Groups {
-			holds := slices.ContainsFunc(g.Manifest, func(e manifest.Entry) bool { return e.Asset == pending.Asset })
+			entries := slices.DeleteFunc(slices.Concat(g.LiveManifest, g.Manifest), func(e manifest.Entry) bool {
+				return e.Asset != pending.Asset
+			})
 			// The first token has no manifest entry until it is sealed.
-			if holds || pending.Asset == credentials.Tokens && slices.Contains(pending.Roles, g.Role) {
+			switch holds := len(entries) > 0 || pending.Asset == credentials.Tokens && slices.Contains(pending.Roles, g.Role); {
+			case holds && g.Pointer != nil:
+				changes.Deliver(g.Name, plan.Cause{Kind: "asset", Name: pending.Asset, Detail: pending.Reason}, manifest.Restarts(nil, entries))
+				delivered = true
+			case holds:
 				groups = append(groups, g.Name)
 			}
 		}
-		changes.AddPending(pending.Asset, pending.Reason, groups)
+		if !delivered {
+			changes.AddPending(pending.Asset, pending.Reason, groups)
+		}
 	}
 	return changes, nil
 }
@@ -153,8 +167,8 @@ func (p *Project) lastRendered(asset string) (fingerprint.Fingerprint, bool) {
 	if err != nil {
 		return fingerprint.Fingerprint{}, false
 	}
-	for _, text := range rendering.Manifests {
-		entries, _ := manifest.Parse(text) // one that is damaged knows nothing
+	for group := range rendering.Manifests {
+		entries, _ := rendering.Entries(group) // one that is damaged knows nothing
 		if i := slices.IndexFunc(entries, func(e manifest.Entry) bool { return e.Asset == asset }); i >= 0 {
 			return entries[i].Fingerprint, true
 		}
@@ -163,7 +177,7 @@ func (p *Project) lastRendered(asset string) (fingerprint.Fingerprint, bool) {
 	return fingerprint.Fingerprint{}, asset == credentials.Tokens && len(rendering.Manifests) > 0
 }
 
-// Export stages exported/stack.json and each group's bundle.
+// Export stages exported/stack.json and each group's bundle and, with live delivery, its pointer and live bundle.
 func (p *Project) Export(result *Result) error {
 	files := map[string][]byte{"stack.json": result.Output.Stack}
 	for _, g := range result.Output.Groups {
@@ -172,6 +186,15 @@ func (p *Project) Export(result *Result) error {
 			return err
 		}
 		files["bundles/"+g.Name+".tar"] = bundle
+		if g.Pointer == nil {
+			continue
+		}
+		if files[g.Name+"/"+live.ExportedBundle], err = g.LiveBundle(p.Credentials); err != nil {
+			return err
+		}
+		if files[g.Name+"/"+live.ExportedPointer], err = json.Marshal(g.Pointer); err != nil {
+			return err
+		}
 	}
 	return p.workspace.stageTree(ExportedDir, files)
 }

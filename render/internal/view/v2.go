@@ -20,6 +20,8 @@ type (
 	}
 	GroupV2 struct {
 		Group
+		PointerName, Pointer               string
+		AgentPrefix, StatusPrefix, TurnKey string
 	}
 )
 

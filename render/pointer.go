@@ -1,0 +1,74 @@
+package render
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"regexp"
+
+	"github.com/holdfast-k8s/holdfast/credentials"
+	"github.com/holdfast-k8s/holdfast/fingerprint"
+	"github.com/holdfast-k8s/holdfast/render/config"
+	"github.com/holdfast-k8s/holdfast/render/live"
+	"github.com/holdfast-k8s/holdfast/templates"
+)
+
+const pointerTemplate = templates.StackDir + "/groups/all/pointer.json" + templates.Suffix
+
+// addPointers gives each rendered group its pointer.
+func addPointers(cluster *config.Cluster, groups []*Group, outputs []*GroupOutput) {
+	var controlPlane, workers int
+	for _, group := range groups {
+		if group.Role == string(credentials.Worker) {
+			workers += group.MaxSize
+		} else {
+			controlPlane += group.MaxSize
+		}
+	}
+	agents := map[string]string{}
+	for architecture, parameter := range live.AgentParameters() {
+		agents[architecture] = "${" + parameter + "}"
+	}
+	for i, group := range groups {
+		out := outputs[i]
+		pointer := live.Pointer{
+			Format: live.Format, Cluster: cluster.ClusterName, Role: group.Role, PollSeconds: live.ControlPlanePollSeconds,
+			Manifest: fingerprint.Of(out.LiveManifest.LiveBytes()), Base: fingerprint.Of(out.Manifest.Bytes()),
+		}
+		switch out.Role {
+		case credentials.Etcd:
+			pointer.Peers = cluster.Etcd.Count
+		case credentials.Controller:
+			pointer.Peers = cluster.Controller.Count
+		default:
+			pointer.PollSeconds = live.PoolPollSeconds(controlPlane, workers)
+		}
+		out.Pointer, out.LiveBundleKey = new(pointer), live.Prefix(cluster.KeyPrefix()).Bundle(group.Name, pointer.Manifest)
+
+		pointer.RoleID, pointer.Agent = "${"+group.ID+"Role.RoleId}", agents
+		text, _ := json.Marshal(pointer) // none of its types can fail
+		group.Pointer = string(text)
+	}
+}
+
+// checkPointers refuses edited templates that would leave the nodes with their old credentials.
+func checkPointers(groups []*Group, out *Output) error {
+	for i, group := range groups {
+		if !bytes.Contains(out.Stack, []byte(`"`+group.PointerName+`"`)) ||
+			!bytes.Contains(out.Stack, []byte(out.Groups[i].Pointer.Manifest.String())) {
+			return fmt.Errorf("the stack has no pointer for %s, so a changed secret would never reach it; "+
+				"put .Group.PointerName and .Group.Pointer back in %s", group.Name, pointerTemplate)
+		}
+	}
+	return nil
+}
+
+// armTypes matches Graviton families, which have a g after their generation, and the two that are named otherwise.
+var armTypes = regexp.MustCompile(`^([a-z]+[0-9]+g|a1\.|p[0-9]+e-gb)`)
+
+func architecture(instanceType string) string {
+	if armTypes.MatchString(instanceType) {
+		return "arm64"
+	}
+	return "amd64"
+}
