@@ -1,0 +1,56 @@
+package delivery
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"time"
+
+	"github.com/holdfast-k8s/holdfast/cmd/holdfast-agent/internal/disk"
+	"github.com/holdfast-k8s/holdfast/render/live"
+)
+
+// refreshEvery restores a status that someone has deleted or overwritten.
+const refreshEvery = time.Hour
+
+// report writes the node's status if it has changed. obstacle is what keeps the node from being current, if anything.
+func (a *Agent) report(ctx context.Context, obstacle error) {
+	status := a.status(obstacle)
+	if status == a.reported && a.Clock.Now().Sub(a.reportedAt) < refreshEvery {
+		return
+	}
+	if status != a.reported {
+		a.Log.Info("status", "state", status.State(*a.pointer), "manifest", status.Manifest.Short(), "message", status.Message)
+	}
+	a.reported, a.reportedAt = status, time.Time{}
+	text, err := json.Marshal(status)
+	if err == nil {
+		err = a.Cloud.Put(ctx, a.Prefix.Status(a.Group, a.pointer.RoleID, a.Instance), text)
+	}
+	if err != nil {
+		a.Log.Warn("cannot report", "error", err)
+		return
+	}
+	a.reportedAt = a.Clock.Now()
+}
+
+func (a *Agent) status(obstacle error) live.Status {
+	status := live.Status{Format: live.Format, Agent: a.Programs.Running, TargetAgent: a.targetAgent()}
+	if a.state.Current != nil {
+		status.Manifest = a.state.Current.ID
+	}
+	if status.Manifest != a.pointer.Manifest || a.unsettled && obstacle != nil {
+		status.Target = a.pointer.Manifest
+	}
+	if obstacle != nil {
+		status.Message = live.Printable(obstacle.Error())
+	}
+	if failure, ok := errors.AsType[agentFailure](obstacle); ok {
+		status.FailedAt = failure.at.UTC()
+	}
+	if rejection, ok := errors.AsType[*disk.Rejection](obstacle); ok {
+		status.FailedAt = rejection.At.UTC()
+		status.Message = live.Printable(rejection.Reason + "; the earlier credentials are back")
+	}
+	return status
+}

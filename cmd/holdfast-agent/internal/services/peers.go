@@ -1,0 +1,58 @@
+package services
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+)
+
+// AwaitsPeers returns why the change must wait, if it would restart a healthy API server or etcd member while fewer
+// than want of them, this one included, are healthy. One that is unhealthy itself has nothing to lose.
+func (n *Node) AwaitsPeers(ctx context.Context, c Change, healthy []string, want int) error {
+	takesDown := func(unit string) bool { return slices.Contains(c.Restarts(), unit) && slices.Contains(healthy, unit) }
+	switch {
+	case takesDown(etcdUnit):
+		for _, member := range n.EtcdMembers {
+			if err := n.ask(ctx, etcdHealth(member, "etcd/healthcheck-client")); err != nil {
+				return fmt.Errorf("waiting to restart etcd until every member is healthy: %w", err)
+			}
+		}
+	case takesDown(apiServerUnit):
+		ready, err := n.readyAPIServers(ctx)
+		if err == nil && ready < want {
+			err = fmt.Errorf("%d of %d are", ready, want)
+		}
+		if err != nil {
+			return fmt.Errorf("waiting to restart the API server until all are ready: %w", err)
+		}
+	}
+	return nil
+}
+
+// readyAPIServers asks each server behind the kubernetes Service, since one that has died stays listed for a while.
+func (n *Node) readyAPIServers(ctx context.Context) (ready int, err error) {
+	const path = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes"
+	text, err := n.fetch(ctx, request{url: n.APIServer + path, ca: "ca", as: "admin"})
+	if err != nil {
+		return 0, err
+	}
+	var slice struct {
+		Endpoints []struct{ Addresses []string }
+		Ports     []struct{ Port int }
+	}
+	if err := json.Unmarshal(text, &slice); err != nil || len(slice.Ports) == 0 {
+		return 0, err
+	}
+	for _, endpoint := range slice.Endpoints {
+		for _, address := range endpoint.Addresses {
+			url := "https://" + net.JoinHostPort(address, strconv.Itoa(slice.Ports[0].Port)) + "/readyz"
+			if n.ask(ctx, request{url: url, serverName: "localhost", ca: "ca", as: "admin"}) == nil {
+				ready++
+			}
+		}
+	}
+	return ready, nil
+}

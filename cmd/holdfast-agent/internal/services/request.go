@@ -1,0 +1,122 @@
+package services
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"time"
+)
+
+const (
+	requestTimeout = 10 * time.Second
+	maxAnswerBytes = 64 << 20
+	// kubeletCertificate is the one pair that is not under pki, and that has its key in the same file.
+	kubeletCertificate = "/var/lib/kubelet/pki/kubelet-client-current.pem"
+)
+
+// request is a GET on a new connection, made with the files that are installed now.
+type request struct {
+	url, serverName string
+	// ca names the CA that must have issued the server's certificate. Without one, any is accepted.
+	ca string
+	// as names the key pair to present, if any.
+	as string
+	// serving names the key pair that the server must present, if any.
+	serving string
+}
+
+func (n *Node) ask(ctx context.Context, r request) error {
+	_, err := n.fetch(ctx, r)
+	return err
+}
+
+func (n *Node) fetch(ctx context.Context, r request) ([]byte, error) {
+	config, err := n.tlsConfig(r)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	get, err := http.NewRequestWithContext(ctx, http.MethodGet, r.url, nil)
+	if err != nil {
+		return nil, err
+	}
+	response, err := (&http.Transport{DialContext: n.Dial, TLSClientConfig: config, DisableKeepAlives: true}).RoundTrip(get)
+	// Port numbers would make each try's message differ.
+	if network, ok := errors.AsType[*net.OpError](err); ok {
+		err = network.Err
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", r.url, err)
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		if r.as != "" {
+			return nil, fmt.Errorf("%s answers %s to the certificate %s", r.url, response.Status, r.as)
+		}
+		return nil, fmt.Errorf("%s answers %s", r.url, response.Status)
+	}
+	return io.ReadAll(io.LimitReader(response.Body, maxAnswerBytes))
+}
+
+func (n *Node) tlsConfig(r request) (config *tls.Config, err error) {
+	config = &tls.Config{ServerName: r.serverName, InsecureSkipVerify: r.ca == "", Time: n.Clock.Now}
+	if r.ca != "" {
+		if config.RootCAs, err = n.roots(r.ca); err != nil {
+			return nil, err
+		}
+	}
+	if r.as != "" {
+		pair, err := n.keyPair(r.as)
+		if err != nil {
+			return nil, err
+		}
+		// A kubelet's list of acceptable CAs stays old after it has reloaded them, so the list is not consulted.
+		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &pair, nil }
+	}
+	if r.serving != "" {
+		pair, err := n.keyPair(r.serving)
+		if err != nil {
+			return nil, err
+		}
+		config.VerifyConnection = func(state tls.ConnectionState) error {
+			if !bytes.Equal(state.PeerCertificates[0].Raw, pair.Leaf.Raw) {
+				return fmt.Errorf("it does not serve %s.crt", pki+r.serving)
+			}
+			return nil
+		}
+	}
+	return config, nil
+}
+
+func (n *Node) roots(ca string) (*x509.CertPool, error) {
+	text, err := n.ReadFile(pki + ca + ".crt")
+	pool := x509.NewCertPool()
+	if err == nil && !pool.AppendCertsFromPEM(text) {
+		err = fmt.Errorf("%s.crt holds no certificate", pki+ca)
+	}
+	return pool, err
+}
+
+func (n *Node) keyPair(name string) (tls.Certificate, error) {
+	certificatePath, keyPath := pki+name+".crt", pki+name+".key"
+	if name == kubeletCertificate {
+		certificatePath, keyPath = name, name
+	}
+	certificate, certificateErr := n.ReadFile(certificatePath)
+	key, keyErr := n.ReadFile(keyPath)
+	if err := errors.Join(certificateErr, keyErr); err != nil {
+		return tls.Certificate{}, err
+	}
+	pair, err := tls.X509KeyPair(certificate, key)
+	if err != nil {
+		return pair, fmt.Errorf("%s: %w", certificatePath, err)
+	}
+	return pair, nil
+}

@@ -1,0 +1,57 @@
+// Command holdfast-agent runs on each node of a cluster with live delivery. It installs changed credentials, and on
+// controllers answers the API server's token reviews.
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime"
+	"runtime/debug"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/holdfast-k8s/holdfast/render/live"
+)
+
+// release is set by the linker in `make dist`. Other builds have the version that Go recorded.
+var release string
+
+func main() {
+	// Directories must let through whoever a file's own mode admits.
+	syscall.Umask(0o022)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	// The first signal asks for a clean stop; the second gets the default action.
+	context.AfterFunc(ctx, stop)
+
+	root := &cobra.Command{
+		Use:               "holdfast-agent",
+		Short:             "Keep a node's credentials equal to what is deployed",
+		SilenceUsage:      true,
+		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
+	}
+	root.SetErrPrefix("holdfast-agent:")
+	root.AddCommand(runCommand(), syncCommand(), versionCommand())
+	if root.ExecuteContext(ctx) != nil {
+		os.Exit(1)
+	}
+}
+
+func versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "version",
+		Short: "Print the agent's version, and the newest format that it reads",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			version := release
+			if build, ok := debug.ReadBuildInfo(); ok {
+				version = cmp.Or(release, build.Main.Version)
+			}
+			_, err := fmt.Fprintf(cmd.OutOrStdout(), "holdfast-agent %s (format %d, %s)\n", version, live.Format, runtime.Version())
+			return err
+		},
+	}
+}

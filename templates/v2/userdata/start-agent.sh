@@ -1,0 +1,25 @@
+#!/bin/bash
+# Fetches the agent that the group's pointer names, starts it, and returns once it has installed the credentials.
+# The template sets POINTER, BUCKET and AGENT_PREFIX.
+# shellcheck source=/dev/null
+set -euo pipefail
+source /opt/holdfast/lib/common
+
+fetch_agent() {
+  local pointer architecture sum
+  architecture=$(dpkg --print-architecture)
+  pointer=$(aws ssm get-parameter --name "$POINTER" --query Parameter.Value --output text) || return
+  sum=$(jq --raw-output --arg architecture "$architecture" '.agent[$architecture]' <<<"$pointer") || return
+  [[ $sum =~ ^[0-9a-f]{64}$ ]] || die "the pointer names no agent for $architecture"
+  aws s3api get-object --bucket "$BUCKET" --key "$AGENT_PREFIX$sum" "$sum" >/dev/null || return
+  sha256sum --check --quiet <<<"$sum  $sum" && chmod 0755 "$sum" && sync "$sum" && ln -s "$sum" current
+}
+
+/opt/holdfast/bin/install-packages jq=jq
+mkdir -p /opt/holdfast/agent
+cd /opt/holdfast/agent
+[[ -L current ]] || wait_for "the agent" fetch_agent
+
+systemctl daemon-reload
+systemctl enable --now holdfast-agent
+wait_for "holdfast-agent to install the credentials; its journal has the cause" test -L /var/lib/holdfast/live/current
