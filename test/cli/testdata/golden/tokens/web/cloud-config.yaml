@@ -113,7 +113,7 @@ write_files:
    failed() {
    set +e
    [[ $(systemctl is-system-running) == stopping ]] && exit 1
-   journalctl -qb -n 30 -u etcd -u 'kube*'
+   journalctl -qb -n 30 -u holdfast-agent -u etcd -u 'kube*'
    echo "boot failed"
    signal FAILURE
    aws autoscaling set-instance-health --instance-id "$instance" --health-status Unhealthy \
@@ -124,6 +124,7 @@ write_files:
    cd /opt/holdfast/bin
    ./install-packages age=age aws=awscli
    ./install-credentials
+   [[ ! -e start-agent ]] || ./start-agent
    ./start-node
    trap - EXIT
    sync
