@@ -2,13 +2,16 @@ package cli
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/holdfast-k8s/holdfast/render/config"
+	"github.com/holdfast-k8s/holdfast/render/project"
 )
 
 func (a *app) destroyCommand() *cobra.Command {
-	var force, skipWait bool
+	var force bool
+	var request project.DestroyRequest
 	cmd := &cobra.Command{
 		Use:   "destroy",
 		Short: "Delete the cluster's stack",
@@ -16,45 +19,22 @@ func (a *app) destroyCommand() *cobra.Command {
 objects and the project stay.`,
 		Example: "  holdfast destroy",
 		Args:    cobra.NoArgs,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return a.destroy(cmd, force, skipWait) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if !force {
+				request.Confirm = func(cluster *config.Cluster) error {
+					question := fmt.Sprintf("This deletes every node of %s in %s. Type the cluster's name to go on:",
+						cluster.ClusterName, cluster.Region)
+					return a.confirm(cmd.Context(), question, "--force", cluster.ClusterName)
+				}
+			}
+			outcome, err := a.deployment(cmd).Destroy(cmd.Context(), request)
+			if err == nil {
+				a.noteOutcome(outcome, "deleted")
+			}
+			return err
+		},
 	}
 	cmd.Flags().BoolVar(&force, "force", false, "do not ask")
-	cmd.Flags().BoolVar(&skipWait, "skip-wait", false, "return once the deletion has started")
+	cmd.Flags().BoolVar(&request.SkipWait, "skip-wait", false, "return once the deletion has started")
 	return cmd
-}
-
-func (a *app) destroy(cmd *cobra.Command, force, skipWait bool) error {
-	ctx := cmd.Context()
-	stack, cluster, err := a.configuredStack(cmd)
-	if err != nil {
-		return err
-	}
-	deletion, err := stack.PrepareDeletion(ctx)
-	if err != nil {
-		return err
-	}
-	if !deletion.Running {
-		if !force {
-			question := fmt.Sprintf("This deletes every node of %s in %s. Type the cluster's name to go on:",
-				cluster.ClusterName, cluster.Region)
-			if err := a.confirm(ctx, question, "--force", cluster.ClusterName); err != nil {
-				return err
-			}
-		}
-		if err := deletion.Apply(ctx); err != nil {
-			return err
-		}
-	}
-	if skipWait {
-		a.notef("Not waiting; follow the stack with `holdfast status --wait`.")
-	} else {
-		if err := deletion.Wait(ctx); err != nil {
-			return err
-		}
-		a.notef("The stack %s is deleted.", cluster.ClusterName)
-	}
-	if len(deletion.Volumes) > 0 {
-		a.notef("The etcd volumes stay until you delete them: %s.", strings.Join(deletion.Volumes, ", "))
-	}
-	return nil
 }

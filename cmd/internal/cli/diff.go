@@ -2,21 +2,17 @@ package cli
 
 import (
 	"errors"
-	"fmt"
 	"io"
-	"io/fs"
 	"math"
-	"os"
 
 	"github.com/spf13/cobra"
 
-	"github.com/holdfast-k8s/holdfast/render/deploy"
 	"github.com/holdfast-k8s/holdfast/render/plan"
 	"github.com/holdfast-k8s/holdfast/render/project"
 )
 
 type diffFlags struct {
-	against string
+	request project.DiffRequest
 	verbose bool
 	context int
 	output  *format
@@ -38,32 +34,22 @@ nothing and decrypts nothing, and exits 2 if there are changes.`,
 			if flags.verbose && flags.output.isJSON() {
 				return errors.New("-v and -C add a text diff, which -o json cannot hold; leave one out")
 			}
-			return a.reading(cmd.Context(), func(p *project.Project) error { return a.diff(cmd, p, flags) })
+			if cmd.Flags().Changed("against") && flags.request.Against == "" {
+				return errors.New("--against is empty; name an earlier rendered/ directory")
+			}
+			return a.diff(cmd, flags)
 		},
 	}
 	flags.output = formatFlag(cmd, "markdown")
-	cmd.Flags().StringVar(&flags.against, "against", "", "compare with this earlier rendered/ `directory` instead of the stack")
+	cmd.Flags().StringVar(&flags.request.Against, "against", "", "compare with this earlier rendered/ `directory` instead of the stack")
 	cmd.Flags().BoolVarP(&flags.verbose, "verbose", "v", false, "add a text diff of each cloud-config and manifest, and of the stack")
 	cmd.Flags().IntVarP(&flags.context, "context", "C", 3, "`lines` of context in the text diff, or -1 for all; implies -v")
 	targetsFlag(cmd)
 	return cmd
 }
 
-func (a *app) diff(cmd *cobra.Command, p *project.Project, flags diffFlags) error {
-	result, err := p.Preview()
-	if err != nil {
-		return err
-	}
-	var before plan.Rendering
-	if cmd.Flags().Changed("against") {
-		before, err = loadRendered(flags.against)
-	} else {
-		before, err = a.deployedRendering(cmd, p)
-	}
-	if err != nil {
-		return err
-	}
-	changes, err := result.PlanFrom(before)
+func (a *app) diff(cmd *cobra.Command, flags diffFlags) error {
+	diff, err := a.deployment(cmd).Diff(cmd.Context(), flags.request)
 	if err != nil {
 		return err
 	}
@@ -72,52 +58,18 @@ func (a *app) diff(cmd *cobra.Command, p *project.Project, flags diffFlags) erro
 		if flags.context < 0 {
 			flags.context = math.MaxInt32
 		}
-		if text, err = plan.TextDiff(before, result.Rendering, flags.context); err != nil {
+		if text, err = plan.TextDiff(diff.Before, diff.After.Rendering, flags.context); err != nil {
 			return err
 		}
 	}
-	if err := a.printDiff(changes, text, flags.output); err != nil {
+	if err := a.printDiff(diff.Plan, text, flags.output); err != nil {
 		return err
 	}
-	a.notePending(result)
-	if changes.Changed {
+	a.notePending(diff.After)
+	if diff.Plan.Changed {
 		return errFindings
 	}
 	return nil
-}
-
-func loadRendered(dir string) (plan.Rendering, error) {
-	if dir == "" {
-		return plan.Rendering{}, errors.New("--against is empty; name an earlier rendered/ directory")
-	}
-	rendering, err := plan.Load(os.DirFS(dir))
-	if errors.Is(err, fs.ErrNotExist) {
-		return rendering, fmt.Errorf("%s holds no stack.json; give --against an earlier rendered/ directory", dir)
-	}
-	if err != nil {
-		return rendering, fmt.Errorf("--against %s: %w", dir, err)
-	}
-	return rendering, nil
-}
-
-// deployedRendering is empty if there is no stack.
-func (a *app) deployedRendering(cmd *cobra.Command, p *project.Project) (plan.Rendering, error) {
-	stack, err := a.stack(cmd, p.Config)
-	if err != nil {
-		return plan.Rendering{}, err
-	}
-	deployed, err := stack.Deployed(cmd.Context())
-	if errors.Is(err, deploy.ErrNoStack) {
-		a.notef("Note: %v; this is what `holdfast up` would create.", err)
-		return plan.Rendering{}, nil
-	}
-	if err != nil {
-		return plan.Rendering{}, fmt.Errorf("%w\nFor a plan without AWS, pass --against with an earlier rendered/ directory", err)
-	}
-	if err := deployed.CheckSuccessor(p.Credentials); err != nil {
-		a.notef("Warning: `holdfast update` will refuse this: %v.", err)
-	}
-	return deployed.Rendering, nil
 }
 
 func (a *app) printDiff(changes *plan.Plan, text string, output *format) error {

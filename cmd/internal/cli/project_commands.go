@@ -39,27 +39,17 @@ func (a *app) kms(ctx context.Context, region string) (keyring.KMSClient, error)
 	return kms.NewFromConfig(config), nil
 }
 
-// reading runs use on the project, which nothing changes meanwhile.
-func (a *app) reading(ctx context.Context, use func(*project.Project) error) error {
-	p, err := project.Read(ctx, a.dir, a.projectOptions())
-	if err != nil {
-		return err
-	}
-	defer p.Close()
-	return use(p)
+// project returns the directory that --dir names.
+func (a *app) project() project.Directory {
+	return project.Directory{Path: a.dir, Options: a.projectOptions(), AWS: a.aws, Progress: a.Stderr}
 }
 
-// editing runs change on the project, and then writes what it staged.
+func (a *app) reading(ctx context.Context, use func(*project.Project) error) error {
+	return a.project().Read(ctx, use)
+}
+
 func (a *app) editing(ctx context.Context, change func(*project.Project) error) error {
-	p, err := project.Edit(ctx, a.dir, a.projectOptions())
-	if err != nil {
-		return err
-	}
-	defer p.Close()
-	if err := change(p); err != nil {
-		return err
-	}
-	return p.Commit(ctx)
+	return a.project().Edit(ctx, change)
 }
 
 // completeAssets offers the names of the project's assets.

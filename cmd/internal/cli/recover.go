@@ -27,21 +27,13 @@ change that was never deployed. Plaintext files are left alone.`,
 
 func (a *app) recover(cmd *cobra.Command, force bool) error {
 	ctx := cmd.Context()
-	stack, _, err := a.configuredStack(cmd)
-	if err != nil {
-		return err
-	}
-	deployed, err := stack.Deployed(ctx)
-	if err != nil {
-		return err
-	}
-	changed, err := project.Restore(ctx, a.dir, deployed.Files, func(lost []string) error {
+	changed, err := a.deployment(cmd).Recover(ctx, project.RecoverRequest{Confirm: func(lost []string) error {
 		if force {
 			return nil
 		}
 		a.notef("These differ from what is deployed, and would be overwritten or removed:\n  %s", strings.Join(lost, "\n  "))
 		return a.confirm(ctx, "Go on? [y/N]", "--force", "y", "yes")
-	})
+	}})
 	switch {
 	case err != nil:
 		return err

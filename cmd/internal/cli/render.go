@@ -21,7 +21,11 @@ func (a *app) renderCommand() *cobra.Command {
 	}
 	output := formatFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return a.renderStack(cmd.Context(), output, nil, func(p *project.Project) error { return flags.generate(cmd, p) })
+		options, err := flags.load(cmd)
+		if err != nil {
+			return err
+		}
+		return a.renderStack(cmd.Context(), output, project.RenderRequest{Generate: &options})
 	}
 	flags.register(cmd)
 	a.upgradeTemplatesFlag(cmd)
@@ -31,7 +35,7 @@ func (a *app) renderCommand() *cobra.Command {
 
 func (a *app) renderStackCommand() *cobra.Command {
 	var check, useFixture bool
-	var accept []string
+	var request project.RenderRequest
 	var fixture project.Fixture
 	cmd := &cobra.Command{
 		Use:   "stack",
@@ -56,7 +60,7 @@ the plan from what was there before. It generates no credential, and needs the k
 		case check:
 			return a.checkStack(ctx, output)
 		}
-		return a.renderStack(ctx, output, accept, func(*project.Project) error { return nil })
+		return a.renderStack(ctx, output, request)
 	}
 	flags := cmd.Flags()
 	flags.BoolVar(&check, "check", false, "write nothing, use no key, and exit 2 if anything is stale")
@@ -65,7 +69,7 @@ the plan from what was there before. It generates no credential, and needs the k
 	flags.StringVar(&fixture.Out, "out", "", "the `directory` of the golden files")
 	flags.StringVar(&fixture.ConfigFile, "config", "", "a `file` to render them from instead of cluster.yaml")
 	flags.BoolVar(&fixture.WithTokens, "fixture-tokens", true, "render them as if there were custom tokens")
-	acceptPlaintextFlag(cmd, &accept)
+	acceptPlaintextFlag(cmd, &request.AcceptPlaintext)
 	cmd.MarkFlagsRequiredTogether("fixture-credentials", "out")
 	cmd.MarkFlagsMutuallyExclusive("fixture-credentials", "upgrade-templates")
 	cmd.MarkFlagsMutuallyExclusive("accept-plaintext", "check")
@@ -76,47 +80,31 @@ func (a *app) upgradeTemplatesFlag(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&a.upgradeTemplates, "upgrade-templates", false, "move to this holdfast's templates, keeping your edits")
 }
 
-func (a *app) renderStack(ctx context.Context, output *format, accept []string, prepare func(*project.Project) error) error {
-	var result *project.Result
-	var changes *plan.Plan
-	err := a.editing(ctx, func(p *project.Project) (err error) {
-		if err := prepare(p); err != nil {
-			return err
-		}
-		if result, err = p.RenderStack(ctx, accept); err == nil {
-			changes = p.PlanFromRendered(result)
-		}
-		return err
-	})
+func (a *app) renderStack(ctx context.Context, output *format, request project.RenderRequest) error {
+	rendered, err := a.project().RenderStack(ctx, request)
 	if err != nil {
 		return err
 	}
-	a.notePending(result)
-	return a.showPlan(changes, output)
+	a.notePending(rendered.Result)
+	return a.showPlan(rendered.Plan, output)
 }
 
 func (a *app) checkStack(ctx context.Context, output *format) error {
-	return a.reading(ctx, func(p *project.Project) error {
-		result, err := p.Preview()
-		if err != nil {
-			return err
-		}
-		stale, err := p.StalePaths(result)
-		if err != nil {
-			return err
-		}
-		if err := a.showPlan(p.PlanFromRendered(result), output); err != nil {
-			return err
-		}
-		a.notePending(result)
-		if len(stale) > 0 {
-			a.noteStale("", stale)
-		}
-		if len(stale) > 0 || len(result.Pending) > 0 {
-			return errFindings
-		}
-		return nil
-	})
+	rendered, err := a.project().CheckStack(ctx)
+	if err != nil {
+		return err
+	}
+	if err := a.showPlan(rendered.Plan, output); err != nil {
+		return err
+	}
+	a.notePending(rendered.Result)
+	if len(rendered.Stale) > 0 {
+		a.noteStale("", rendered.Stale)
+	}
+	if len(rendered.Stale) > 0 || len(rendered.Pending) > 0 {
+		return errFindings
+	}
+	return nil
 }
 
 func (a *app) renderFixture(ctx context.Context, fixture project.Fixture, check bool) error {

@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/holdfast-k8s/holdfast/credentials"
-	"github.com/holdfast-k8s/holdfast/render/project"
 )
 
 // caFlags name a CA of the user's own.
@@ -65,11 +64,9 @@ func (g *generateFlags) register(cmd *cobra.Command) {
 	acceptPlaintextFlag(cmd, &g.options.AcceptPlaintext)
 }
 
-func (g *generateFlags) generate(cmd *cobra.Command, p *project.Project) (err error) {
-	if g.options.OwnCA, err = g.ca.load(cmd); err != nil {
-		return err
-	}
-	return p.Credentials.Generate(cmd.Context(), g.options)
+func (g *generateFlags) load(cmd *cobra.Command) (_ credentials.GenerateOptions, err error) {
+	g.options.OwnCA, err = g.ca.load(cmd)
+	return g.options, err
 }
 
 func acceptPlaintextFlag(cmd *cobra.Command, names *[]string) {
@@ -88,12 +85,11 @@ edits. It replaces no key and no token, and a file that has gone missing is an e
   holdfast render credentials --ca-cert-path intermediate-chain.pem --ca-key-path intermediate-key.pem`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			changed := false
-			err := a.editing(cmd.Context(), func(p *project.Project) error {
-				err := flags.generate(cmd, p)
-				changed = len(p.Credentials.Changes()) > 0
+			options, err := flags.load(cmd)
+			if err != nil {
 				return err
-			})
+			}
+			changed, err := a.project().RenderCredentials(cmd.Context(), options)
 			if err == nil && !changed {
 				a.notef("The credentials are up to date.")
 			}

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"context"
 	"slices"
 	"strings"
 	"time"
@@ -9,8 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/holdfast-k8s/holdfast/credentials/keyring"
-	"github.com/holdfast-k8s/holdfast/render/plan"
-	"github.com/holdfast-k8s/holdfast/render/project"
 )
 
 func (a *app) renewCommand() *cobra.Command {
@@ -26,11 +23,10 @@ never touches a CA, a key or a token, and no leaf outlives its CA.`,
 	}
 	output := formatFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
-		var renewed []string
-		err := a.changeCredentials(cmd.Context(), output, func(p *project.Project) (err error) {
-			renewed, err = p.Credentials.Renew(cmd.Context(), names, time.Duration(within))
-			return err
-		})
+		renewed, changes, err := a.project().Renew(cmd.Context(), names, time.Duration(within))
+		if err == nil {
+			err = a.showPlan(changes, output)
+		}
 		switch {
 		case err != nil:
 		case len(renewed) == 0:
@@ -60,21 +56,14 @@ rekey and update.`,
 	}
 	output := formatFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		var changed bool
-		var before, after keyring.Keyring
-		err := a.changeCredentials(cmd.Context(), output, func(p *project.Project) (err error) {
-			if ring := p.Credentials.Keyring(); ring != nil {
-				before = *ring
-			}
-			if changed, err = p.Credentials.Rekey(cmd.Context(), newKeys); err == nil {
-				after = *p.Credentials.Keyring()
-			}
-			return err
-		})
+		result, err := a.project().Rekey(cmd.Context(), newKeys)
+		if err == nil {
+			err = a.showPlan(result.Plan, output)
+		}
 		switch {
 		case err != nil:
-		case changed:
-			a.adviseAfterRekey(&before, &after, newKeys)
+		case result.Changed:
+			a.adviseAfterRekey(&result.Before, &result.After, newKeys)
 		default:
 			a.notef("The keyring already matches cluster.yaml.")
 		}
@@ -105,17 +94,4 @@ func (a *app) adviseAfterRekey(before, after *keyring.Keyring, newKeys bool) {
 		a.notef("A dropped key still opens the keyring in git's history, and so every secret to come; " +
 			"`holdfast rekey --new-keys` ends that.")
 	}
-}
-
-// changeCredentials commits a change, and prints the plan that it causes.
-func (a *app) changeCredentials(ctx context.Context, output *format, change func(*project.Project) error) error {
-	var changes *plan.Plan
-	err := a.editing(ctx, func(p *project.Project) (err error) {
-		changes, err = p.ChangeCredentials(ctx, func() error { return change(p) })
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	return a.showPlan(changes, output)
 }

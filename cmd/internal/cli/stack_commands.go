@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/spf13/cobra"
 
-	"github.com/holdfast-k8s/holdfast/render/config"
 	"github.com/holdfast-k8s/holdfast/render/deploy"
 	"github.com/holdfast-k8s/holdfast/render/project"
 )
@@ -28,26 +28,31 @@ func (a *app) stackCommands() []*cobra.Command {
 
 const awsDebugFlag = "aws-debug"
 
-// stack returns the cluster's stack, without calling AWS.
-func (a *app) stack(cmd *cobra.Command, cluster *config.Cluster) (*deploy.Stack, error) {
-	awsConfig, err := a.aws(cmd.Context(), cluster.Region)
-	if err != nil {
-		return nil, err
-	}
+// deployment is project for the commands that take --aws-debug.
+func (a *app) deployment(cmd *cobra.Command) project.Directory {
+	directory := a.project()
 	if cmd.Flags().Lookup(awsDebugFlag).Value.String() == "true" {
-		awsConfig = deploy.LogCalls(awsConfig, a.Stderr)
+		directory.AWS = func(ctx context.Context, region string) (aws.Config, error) {
+			config, err := a.aws(ctx, region)
+			return deploy.LogCalls(config, a.Stderr), err
+		}
 	}
-	return deploy.New(awsConfig, cluster.ClusterName, a.Stderr), nil
+	return directory
 }
 
-// configuredStack is stack for a command that must work while the credentials are lost or damaged.
-func (a *app) configuredStack(cmd *cobra.Command) (*deploy.Stack, *config.Cluster, error) {
-	cluster, err := project.ReadConfig(cmd.Context(), a.dir)
-	if err != nil {
-		return nil, nil, err
+// noteOutcome says where a deploy or a deletion stands. done describes a stack that has finished.
+func (a *app) noteOutcome(outcome project.Outcome, done string) {
+	switch {
+	case outcome.Unchanged:
+		a.notef("No changes: the stack %s is %s.", outcome.Stack, done)
+	case outcome.Running:
+		a.notef("Not waiting; follow the stack with `holdfast status --wait`.")
+	default:
+		a.notef("The stack %s is %s.", outcome.Stack, done)
 	}
-	stack, err := a.stack(cmd, cluster)
-	return stack, cluster, err
+	if len(outcome.Volumes) > 0 {
+		a.notef("The etcd volumes stay until you delete them: %s.", strings.Join(outcome.Volumes, ", "))
+	}
 }
 
 // confirm asks on the terminal, and fails unless the answer is one of those given. Without a terminal it fails at once,

@@ -24,11 +24,7 @@ cause and exits 2.`,
 	}
 	output := formatFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		stack, _, err := a.configuredStack(cmd)
-		if err != nil {
-			return err
-		}
-		status, err := stack.Status(cmd.Context(), wait)
+		status, err := a.deployment(cmd).Status(cmd.Context(), wait)
 		if err == nil {
 			err = a.printStatus(status, output)
 		}

@@ -1,0 +1,70 @@
+package project
+
+import (
+	"context"
+
+	"github.com/holdfast-k8s/holdfast/credentials"
+	"github.com/holdfast-k8s/holdfast/render/plan"
+)
+
+// RenderRequest varies a render of the stack.
+type RenderRequest struct {
+	// Generate, if set, first creates the credentials that never existed.
+	Generate *credentials.GenerateOptions
+	// AcceptPlaintext names plaintext files to seal even though they might be older than the sealed ones.
+	AcceptPlaintext []string
+}
+
+// Rendered is what a render found.
+type Rendered struct {
+	*Result
+	// Plan starts from what rendered/ held. It is nil if that could not be read.
+	Plan *plan.Plan
+	// Stale lists, after CheckStack, the files that RenderStack would change.
+	Stale []string
+}
+
+// RenderStack seals plaintext edits and writes rendered/.
+func (d Directory) RenderStack(ctx context.Context, request RenderRequest) (rendered Rendered, err error) {
+	err = d.Edit(ctx, func(p *Project) (err error) {
+		if request.Generate != nil {
+			if err := p.Credentials.Generate(ctx, *request.Generate); err != nil {
+				return err
+			}
+		}
+		if rendered.Result, err = p.RenderStack(ctx, request.AcceptPlaintext); err == nil {
+			rendered.Plan = p.PlanFromRendered(rendered.Result)
+		}
+		return err
+	})
+	return rendered, err
+}
+
+// CheckStack says what RenderStack would change. It writes nothing and needs no key.
+func (d Directory) CheckStack(ctx context.Context) (rendered Rendered, err error) {
+	err = d.Read(ctx, func(p *Project) (err error) {
+		if rendered.Result, err = p.Preview(); err != nil {
+			return err
+		}
+		if rendered.Stale, err = p.StalePaths(rendered.Result); err == nil {
+			rendered.Plan = p.PlanFromRendered(rendered.Result)
+		}
+		return err
+	})
+	return rendered, err
+}
+
+// RenderCredentials creates the credentials that never existed, reissues certificates whose settings changed, and
+// seals edits. It reports whether it wrote anything.
+func (d Directory) RenderCredentials(ctx context.Context, options credentials.GenerateOptions) (changed bool, err error) {
+	err = d.Edit(ctx, func(p *Project) error {
+		if err := p.Credentials.Generate(ctx, options); err != nil {
+			return err
+		}
+		// This adds what follows from the settings alone, such as the roster.
+		err := p.Credentials.Settle(ctx)
+		changed = len(p.Credentials.Changes()) > 0
+		return err
+	})
+	return changed, err
+}
