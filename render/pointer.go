@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"regexp"
 
 	"github.com/holdfast-k8s/holdfast/credentials"
 	"github.com/holdfast-k8s/holdfast/fingerprint"
@@ -63,11 +62,9 @@ func checkPointers(groups []*Group, out *Output) error {
 	return nil
 }
 
-// armTypes matches Graviton families, which have a g after their generation, and the two that are named otherwise.
-var armTypes = regexp.MustCompile(`^([a-z]+[0-9]+g|a1\.|p[0-9]+e-gb)`)
-
+// architecture takes an instance type that it does not know for the commoner kind.
 func architecture(instanceType string) string {
-	if armTypes.MatchString(instanceType) {
+	if config.Architecture(instanceType) == config.ArchitectureARM {
 		return "arm64"
 	}
 	return "amd64"

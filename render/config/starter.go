@@ -2,8 +2,10 @@ package config
 
 import (
 	"bytes"
+	"cmp"
 	_ "embed"
 	"fmt"
+	"strings"
 	"text/template"
 
 	"go.yaml.in/yaml/v3"
@@ -18,6 +20,22 @@ type Starter struct {
 	S3URI, KMSKeyARN, AMIID               string
 	ExternalDNSName, HostedZoneID         string
 	KeyName                               string
+	// Production asks for live delivery, three zones instead of AvailabilityZone, and termination protection.
+	Production bool
+}
+
+// zoneLetters lists the regions in which new accounts do not get the zones a, b and c.
+var zoneLetters = map[string]string{"ap-northeast-1": "acd", "ca-central-1": "abd", "cn-north-1": "abd"}
+
+func (s Starter) threeZones() string {
+	if !regionPattern.MatchString(s.Region) {
+		return "" // Parse then blames the region
+	}
+	var zones []string
+	for _, letter := range cmp.Or(zoneLetters[s.Region], "abc") {
+		zones = append(zones, s.Region+string(letter))
+	}
+	return strings.Join(zones, ", ")
 }
 
 // YAML returns a short, commented cluster.yaml. It spells out the defaults that reach a node.
@@ -42,6 +60,7 @@ func (s Starter) YAML() ([]byte, error) {
 	err = starter.Execute(&out, struct {
 		Starter
 		Defaults *Cluster
-	}{s, defaults})
+		Zones    string
+	}{s, defaults, s.threeZones()})
 	return out.Bytes(), err
 }

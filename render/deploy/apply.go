@@ -23,6 +23,9 @@ func (u *Update) Apply(ctx context.Context, random io.Reader) error {
 	if err := u.bucket.upload(ctx, u.additions); err != nil {
 		return err
 	}
+	if err := u.retryFailures(ctx); err != nil {
+		return err
+	}
 	if !u.changesStack {
 		return u.overwrite(ctx)
 	}
@@ -50,12 +53,17 @@ func (u *Update) Apply(ctx context.Context, random io.Reader) error {
 // Started tells whether the stack is changing. It is not if only the bucket had to.
 func (u *Update) Started() bool { return u.operation != nil }
 
-// Wait prints the stack's events until the update is over, and fails if the update does.
+// Wait prints the stack's events until the update is over, and fails if the update does. With live delivery it then
+// waits until every instance in service has installed the release.
 func (u *Update) Wait(ctx context.Context) error {
-	if u.operation == nil {
-		return nil
+	err := u.retryFailures(ctx)
+	if err == nil && u.operation != nil {
+		err = u.operation.expect(ctx, types.StackStatusCreateComplete, types.StackStatusUpdateComplete)
 	}
-	return u.operation.expect(ctx, types.StackStatusCreateComplete, types.StackStatusUpdateComplete)
+	if err == nil && u.Live() {
+		err = u.awaitNodes(ctx)
+	}
+	return err
 }
 
 func (u *Update) createChangeSet(ctx context.Context, name string) (*cloudformation.CreateChangeSetOutput, error) {
@@ -68,9 +76,9 @@ func (u *Update) createChangeSet(ctx context.Context, name string) (*cloudformat
 		ChangeSetType: types.ChangeSetTypeUpdate,
 		TemplateURL:   &templateURL,
 		Capabilities:  []types.Capability{types.CapabilityCapabilityIam, types.CapabilityCapabilityNamedIam},
-		Parameters: []types.Parameter{
+		Parameters: append([]types.Parameter{
 			{ParameterKey: aws.String(recordParameter), ParameterValue: aws.String(u.bucket.url(u.record.key))},
-		},
+		}, u.agentParameters()...),
 	}
 	if u.current == nil {
 		// Tags are set once and then left alone, since they reach the launch templates.

@@ -17,8 +17,8 @@ import (
 
 var errNoRecord = errors.New("the record of the deployed credentials is gone")
 
-// Settled returns the rendering that every node now runs. It fails while the stack is busy or broken, and with
-// ErrNoStack if there is none.
+// Settled returns the rendering that every node now runs, but for its Stragglers. It fails while the stack is busy or
+// broken, and with ErrNoStack if there is none.
 func (s *Stack) Settled(ctx context.Context) (plan.Rendering, error) {
 	current, err := s.existing(ctx)
 	if err != nil {
@@ -31,7 +31,8 @@ func (s *Stack) Settled(ctx context.Context) (plan.Rendering, error) {
 	if err != nil {
 		return plan.Rendering{}, err
 	}
-	return deployed.Rendering, nil
+	deployed.Rendering.Stragglers, err = s.stragglers(ctx, current, deployed.Rendering)
+	return deployed.Rendering, err
 }
 
 // Deployed returns what the stack was last given, also while it is busy or broken, which it then says on progress.

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/holdfast-k8s/holdfast/credentials"
 	"github.com/holdfast-k8s/holdfast/render/internal/cfn"
@@ -21,6 +22,13 @@ type Options struct {
 	Create, Modify bool
 	// AllowRollback permits credentials that do not descend from the deployed ones.
 	AllowRollback bool
+
+	// UpgradeAgent deploys the local agent, where otherwise the stack keeps the one it has. That is looked for in
+	// AgentBinary, a file or a directory, and then in ProgramDir.
+	UpgradeAgent            bool
+	AgentBinary, ProgramDir string
+	// NodeTimeout limits the wait for running nodes to install a change, once the stack has it. 0 is DefaultNodeTimeout.
+	NodeTimeout time.Duration
 }
 
 // Update is a checked deploy that has written nothing yet.
@@ -32,6 +40,7 @@ type Update struct {
 
 	stack   *Stack
 	release Release
+	options Options
 	// current and deployed are nil if there is no stack yet.
 	current          *state
 	local, deployed  *Deployment
@@ -43,12 +52,17 @@ type Update struct {
 	additions, overwrites []object
 	before, after         *cfn.Template
 	operation             *operation
+	// agents has the SHA-256 of the agents to deploy by architecture, and agentPrograms those that were read from disk.
+	agents        map[string]string
+	agentPrograms map[string][]byte
+	// retried has the ETag of each failed status that predates this run, by instance.
+	retried map[string]string
 }
 
 // Prepare plans a release and refuses one that is unsafe. It only reads. If the release is what is deployed, that
 // takes three calls.
 func (s *Stack) Prepare(ctx context.Context, release Release, options Options) (*Update, error) {
-	u := &Update{stack: s, release: release, bucket: s.bucket(release.Bucket, release.KeyPrefix)}
+	u := &Update{stack: s, release: release, options: options, bucket: s.bucket(release.Bucket, release.KeyPrefix)}
 	var err error
 	if u.local, err = release.deployment(); err != nil {
 		return nil, err
@@ -67,6 +81,9 @@ func (s *Stack) Prepare(ctx context.Context, release Release, options Options) (
 	case err != nil:
 		return nil, err
 	case u.current.advancing() && u.current.record() == u.bucket.url(u.record.key):
+		if err := u.chooseAgents(); err != nil || !u.keepsAgents() {
+			return nil, cmp.Or(err, u.current.checkSettled())
+		}
 		u.Running, u.operation = true, s.attach(u.current)
 		return u, nil
 	case u.current.checkSettled() != nil:
@@ -86,8 +103,15 @@ func (s *Stack) Prepare(ctx context.Context, release Release, options Options) (
 	if u.Plan, err = plan.Compare(before, release.Rendering); err != nil {
 		return nil, err
 	}
+	if err := u.chooseAgents(); err != nil {
+		return nil, err
+	}
+	u.planAgents()
 	u.changesStack = u.changesStack || u.Plan.Changed
 	if err := u.findUploads(ctx); err != nil {
+		return nil, err
+	}
+	if err := u.findAgentUploads(); err != nil {
 		return nil, err
 	}
 	if u.changesStack {

@@ -36,8 +36,8 @@ type Release struct {
 	// KMSKeyARNs are the keys that open the bundles.
 	KMSKeyARNs  []string
 	Credentials Credentials
-	// AgentArchitectures are those of the groups that run the agent.
-	AgentArchitectures []string
+	// AgentArchitectures has "amd64" or "arm64" for each group that runs the agent.
+	AgentArchitectures map[string]string
 }
 
 // Credentials is what a deploy needs of a *credentials.Store.

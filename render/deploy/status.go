@@ -31,6 +31,8 @@ type Status struct {
 	Record  string            `json:"record"`
 	Outputs map[string]string `json:"outputs"`
 	Groups  []GroupStatus     `json:"groups"`
+	// Instances lists those in service, with live delivery only.
+	Instances []InstanceStatus `json:"instances,omitempty"`
 }
 
 // GroupStatus counts the instances of a node group.
@@ -81,12 +83,16 @@ func (s *Stack) Status(ctx context.Context, wait bool) (*Status, error) {
 		return nil, err
 	}
 	status.Groups = slices.AppendSeq(status.Groups, maps.Values(groups))
-	order := map[string]int{"etcd": -2, "controller": -1}
 	slices.SortFunc(status.Groups, func(a, b GroupStatus) int {
-		return cmp.Or(cmp.Compare(order[a.Role], order[b.Role]), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(cmp.Compare(rollOrder[a.Role], rollOrder[b.Role]), cmp.Compare(a.Name, b.Name))
 	})
+	if status.Instances, err = s.instances(ctx, current); err != nil {
+		return nil, err
+	}
 	return status, nil
 }
+
+var rollOrder = map[string]int{"etcd": -2, "controller": -1}
 
 // resources returns the logical ID of each resource of a type by its physical ID.
 func (s *Stack) resources(ctx context.Context, current *state, resourceType string) (map[string]string, error) {
@@ -111,13 +117,23 @@ func (s *Stack) resources(ctx context.Context, current *state, resourceType stri
 
 // groups returns the stack's Auto Scaling groups by logical ID.
 func (s *Stack) groups(ctx context.Context, current *state) (map[string]GroupStatus, error) {
-	const maxNamesPerCall = 50
 	ids, err := s.resources(ctx, current, cfn.AutoScalingGroup)
 	if err != nil {
 		return nil, err
 	}
+	described, err := s.describeGroups(ctx, slices.Sorted(maps.Keys(ids)))
 	groups := map[string]GroupStatus{}
-	for names := range slices.Chunk(slices.Sorted(maps.Keys(ids)), maxNamesPerCall) {
+	for _, group := range described {
+		id := ids[aws.ToString(group.AutoScalingGroupName)]
+		groups[id] = countInstances(id, group)
+	}
+	return groups, err
+}
+
+func (s *Stack) describeGroups(ctx context.Context, allNames []string) ([]scalingtypes.AutoScalingGroup, error) {
+	const maxNamesPerCall = 50
+	var groups []scalingtypes.AutoScalingGroup
+	for names := range slices.Chunk(allNames, maxNamesPerCall) {
 		pages := autoscaling.NewDescribeAutoScalingGroupsPaginator(s.autoScaling,
 			&autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: names})
 		for pages.HasMorePages() {
@@ -125,10 +141,7 @@ func (s *Stack) groups(ctx context.Context, current *state) (map[string]GroupSta
 			if err != nil {
 				return nil, fmt.Errorf("reading the Auto Scaling groups of %s: %w", s.name, err)
 			}
-			for _, group := range page.AutoScalingGroups {
-				id := ids[aws.ToString(group.AutoScalingGroupName)]
-				groups[id] = countInstances(id, group)
-			}
+			groups = append(groups, page.AutoScalingGroups...)
 		}
 	}
 	return groups, nil

@@ -11,7 +11,7 @@ import (
 // Cause is one reason for an action.
 type Cause struct {
 	// Kind is "asset" (a credential), "file" (a path on the node), "template" (the cloud-config itself), "setting"
-	// (a property) or "resource" (by its logical ID).
+	// (a property), "resource" (by its logical ID) or "agent".
 	Kind string `json:"kind"`
 	Name string `json:"name"`
 	// From and To are the values of a setting, if they are short. "none" stands for one that is not set.

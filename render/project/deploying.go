@@ -57,15 +57,16 @@ func (d Directory) Deploy(ctx context.Context, request DeployRequest) (outcome O
 		d.notef("The stack %s is already applying this change.", outcome.Stack)
 	case !update.Pending():
 		outcome.Unchanged = true
-		return outcome, nil
 	default:
 		if err := update.Apply(ctx, d.Rand); err != nil {
 			return outcome, err
 		}
 	}
-	if outcome.Running = request.SkipWait && update.Started(); outcome.Running {
+	if request.SkipWait {
+		outcome.Running = update.Started()
 		return outcome, nil
 	}
+	// Also with nothing to change, nodes may still be installing what an earlier run deployed.
 	return outcome, update.Wait(ctx)
 }
 

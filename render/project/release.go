@@ -3,7 +3,6 @@ package project
 import (
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/holdfast-k8s/holdfast/credentials"
 	"github.com/holdfast-k8s/holdfast/render/config"
@@ -60,6 +59,7 @@ func (p *Project) Release(result *Result) (deploy.Release, error) {
 	release := deploy.Release{
 		Rendering: result.Rendering, Bucket: p.Config.Bucket(), KeyPrefix: p.Config.KeyPrefix(),
 		Bundles: map[string][]byte{}, KMSKeyARNs: p.Credentials.Keyring().KMSKeyARNs(), Credentials: p.Credentials,
+		AgentArchitectures: map[string]string{},
 	}
 	for _, group := range result.Output.Groups {
 		bundle, err := group.Bundle(p.Credentials)
@@ -73,9 +73,7 @@ func (p *Project) Release(result *Result) (deploy.Release, error) {
 		if release.Bundles[group.LiveBundleKey], err = group.LiveBundle(p.Credentials); err != nil {
 			return deploy.Release{}, err
 		}
-		if !slices.Contains(release.AgentArchitectures, group.Architecture) {
-			release.AgentArchitectures = append(release.AgentArchitectures, group.Architecture)
-		}
+		release.AgentArchitectures[group.Name] = group.Architecture
 	}
 	return release, nil
 }

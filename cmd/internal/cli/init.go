@@ -17,10 +17,11 @@ func (a *app) initCommand() *cobra.Command {
 	var starter config.Starter
 	var noRecordSet bool
 	cmd := &cobra.Command{
-		Use:     "init --cluster-name NAME --region REGION",
-		Short:   "Start a project with a short cluster.yaml",
-		Example: "  holdfast init --cluster-name demo --region us-west-2",
-		Args:    cobra.NoArgs,
+		Use:   "init --cluster-name NAME --region REGION",
+		Short: "Start a project with a short cluster.yaml",
+		Example: `  holdfast init --cluster-name demo --region us-west-2
+  holdfast init --cluster-name prod --region us-west-2 --production`,
+		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if starter.ClusterName == "" || starter.Region == "" {
 				return errors.New("init needs --cluster-name and --region")
@@ -50,6 +51,8 @@ func (a *app) initCommand() *cobra.Command {
 	flags.StringVar(&starter.HostedZoneID, "hosted-zone-id", "", "the Route 53 zone in which to make a record for that name")
 	flags.BoolVar(&noRecordSet, "no-record-set", false, "make no such record, as is the default without --hosted-zone-id")
 	flags.StringVar(&starter.KeyName, "key-name", "", "an EC2 key pair for SSH")
+	flags.BoolVar(&starter.Production, "production", false, "write live delivery, three zones and termination protection")
+	cmd.MarkFlagsMutuallyExclusive("production", "availability-zone")
 	cmd.MarkFlagsMutuallyExclusive("hosted-zone-id", "no-record-set")
 	return cmd
 }

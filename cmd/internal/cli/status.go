@@ -17,7 +17,9 @@ func (a *app) statusCommand() *cobra.Command {
 		Use:   "status",
 		Short: "Report on the stack and its node groups",
 		Long: `Reports the stack's state and outputs, and counts each group's instances. If the last operation failed, it gives the
-cause and exits 2.`,
+cause and exits 2.
+
+With live delivery it lists each instance in service as current, behind or failed, and exits 2 if one has failed.`,
 		Example: `  holdfast status
   holdfast status --wait -o json`,
 		Args: cobra.NoArgs,
@@ -28,7 +30,7 @@ cause and exits 2.`,
 		if err == nil {
 			err = a.printStatus(status, output)
 		}
-		if err == nil && status.Failure != "" {
+		if err == nil && status.Failed() {
 			return errFindings
 		}
 		return err
@@ -58,6 +60,21 @@ func (a *app) printStatus(status *deploy.Status, output *format) error {
 			g.Name, fmt.Sprintf("%d/%d", g.InService, g.Desired), fmt.Sprint(g.MinSize), fmt.Sprint(g.MaxSize),
 			fmt.Sprint(g.Outdated), g.AutoScalingGroup,
 		})
+	}
+	fmt.Fprintln(a.Stdout)
+	if err := a.printTable(rows); err != nil {
+		return err
+	}
+	return a.printInstances(status.Instances)
+}
+
+func (a *app) printInstances(instances []deploy.InstanceStatus) error {
+	if len(instances) == 0 {
+		return nil
+	}
+	rows := [][]string{{"INSTANCE", "GROUP", "CREDENTIALS", "MESSAGE"}}
+	for _, instance := range instances {
+		rows = append(rows, []string{instance.ID, instance.Group, string(instance.State), instance.Message})
 	}
 	fmt.Fprintln(a.Stdout)
 	return a.printTable(rows)

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -16,6 +18,9 @@ import (
 
 const deployHelp = `Renders the stack, prints the plan and asks. Then it uploads what the bucket lacks, executes a change set and follows
 its events. It generates no credential. Ctrl-C leaves the stack running, and the same command attaches to it again.
+
+With live delivery it then waits until every instance in service has installed the change, and exits 1 naming those
+that failed or stayed silent. Running it again, even with nothing changed, has them try again and waits again.
 
 Without a terminal, a pending change needs --allow-replace or --force.`
 
@@ -63,6 +68,9 @@ func (a *app) deployCommand(options deploy.Options, cmd *cobra.Command) *cobra.C
 		case f.Gated && (len(f.AllowReplace) == 0 || slices.Contains(f.AllowReplace, "none")):
 			return errors.New("--allow-replace takes the names of groups, or none alone")
 		}
+		if f.NodeTimeout <= 0 {
+			return errors.New("--timeout must be above 0; to wait for nothing, pass --skip-wait")
+		}
 		if f.export {
 			return a.export(cmd.Context())
 		}
@@ -75,6 +83,10 @@ func (a *app) deployCommand(options deploy.Options, cmd *cobra.Command) *cobra.C
 	flags.BoolVar(&f.AllowRollback, "allow-rollback", false, "deploy credentials that are older than the deployed ones")
 	flags.BoolVar(&f.SkipWait, "skip-wait", false, "return once the stack has started to change")
 	flags.BoolVar(&f.export, "export", false, "write the stack and the bundles to exported/ instead of deploying")
+	flags.StringVar(&f.AgentBinary, "agent-binary", "",
+		"for live delivery: the `path` of holdfast-agent for Linux, or of its directory (default beside holdfast)")
+	flags.BoolVar(&f.UpgradeAgent, "upgrade-agent", false, "deploy that agent, where otherwise the stack keeps the one it has")
+	durationVar(flags, &f.NodeTimeout, "timeout", deploy.DefaultNodeTimeout, "how long to wait for running nodes to install a change, once the stack has it")
 	// kube-aws's flag asks for what stack.json always is.
 	flags.Bool("pretty-print", true, "")
 	flags.Lookup("pretty-print").Hidden = true
@@ -92,6 +104,7 @@ func (a *app) export(ctx context.Context) error {
 
 func (a *app) deploy(cmd *cobra.Command, f deployFlags) error {
 	f.Show = func(changes *plan.Plan) error { return a.showPlan(changes, f.output) }
+	f.ProgramDir = programDir()
 	if !f.force {
 		f.Confirm = func(cluster *config.Cluster, update *deploy.Update) error {
 			question := fmt.Sprintf("Apply this to the stack %s in %s? [y/N]", cluster.ClusterName, cluster.Region)
@@ -103,4 +116,16 @@ func (a *app) deploy(cmd *cobra.Command, f deployFlags) error {
 		a.noteOutcome(outcome, "up to date")
 	}
 	return err
+}
+
+// programDir returns the directory that holdfast is installed in, past any link to it, or "" if that cannot be told.
+func programDir() string {
+	path, err := os.Executable()
+	if err == nil {
+		path, err = filepath.EvalSymlinks(path)
+	}
+	if err != nil {
+		return ""
+	}
+	return filepath.Dir(path)
 }

@@ -1,0 +1,124 @@
+package deploy
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/cloudformation/types"
+
+	"github.com/holdfast-k8s/holdfast/fingerprint"
+	"github.com/holdfast-k8s/holdfast/render/live"
+	"github.com/holdfast-k8s/holdfast/render/plan"
+)
+
+// The agent is no part of a record, since the same checkout deploys whichever agent the stack has. The stack's
+// parameters alone say which that is, so they follow a rollback.
+
+// agents returns the SHA-256 of the stack's agent by architecture. A stack that does not exist has none.
+func (st *state) agents() map[string]string {
+	sums := map[string]string{}
+	if st == nil {
+		return sums
+	}
+	for architecture, key := range live.AgentParameters() {
+		for _, parameter := range st.Parameters {
+			if sum := aws.ToString(parameter.ParameterValue); aws.ToString(parameter.ParameterKey) == key && sum != "" {
+				sums[architecture] = sum
+			}
+		}
+	}
+	return sums
+}
+
+// Live tells whether running nodes install this release. Wait then asks them, even if nothing is Pending.
+func (u *Update) Live() bool { return len(u.release.Rendering.LiveManifests) > 0 }
+
+// chooseAgents keeps the deployed agents, and takes a local one where there is none or an upgrade was asked for.
+func (u *Update) chooseAgents() error {
+	if !u.Live() {
+		if u.options.UpgradeAgent {
+			return errors.New("--upgrade-agent has nothing to upgrade: only nodes with credentialDelivery: live run the agent")
+		}
+		return nil
+	}
+	u.agents, u.agentPrograms = u.current.agents(), map[string][]byte{}
+	for _, architecture := range u.release.architectures() {
+		if u.agents[architecture] != "" && !u.options.UpgradeAgent {
+			continue
+		}
+		program, err := u.options.findAgent(architecture, u.release.architectures())
+		if err != nil {
+			return err
+		}
+		u.agents[architecture], u.agentPrograms[architecture] = fingerprint.Of(program).String(), program
+	}
+	if u.options.AgentBinary != "" && len(u.agentPrograms) == 0 {
+		u.stack.notef("Keeping the deployed agent; --upgrade-agent would deploy %s.", u.options.AgentBinary)
+	}
+	return nil
+}
+
+func (u *Update) keepsAgents() bool { return !u.Live() || maps.Equal(u.agents, u.current.agents()) }
+
+// planAgents announces an upgrade. Running agents replace themselves, and restart nothing else.
+func (u *Update) planAgents() {
+	deployed := u.current.agents()
+	u.changesStack = u.changesStack || !u.keepsAgents()
+	for _, group := range slices.Sorted(maps.Keys(u.release.Rendering.LiveManifests)) {
+		architecture := u.release.AgentArchitectures[group]
+		if from, to := deployed[architecture], u.agents[architecture]; from != "" && from != to {
+			u.Plan.Deliver(group, plan.Cause{Kind: "agent", Name: agentName, From: fmt.Sprintf("%.8s", from), To: to[:8]}, nil)
+		}
+	}
+}
+
+// findAgentUploads follows findUploads, which has listed the agents: their keys sort first.
+func (u *Update) findAgentUploads() error {
+	for _, architecture := range u.release.architectures() {
+		o := object{live.Prefix(u.bucket.prefix).Agent(u.agents[architecture]), u.agentPrograms[architecture]}
+		if _, exists := u.bucket.etags[o.key]; o.content == nil && !exists {
+			var err error
+			if o.content, err = u.lostAgent(architecture, o.key); err != nil {
+				return err
+			}
+		}
+		if o.content != nil && u.bucket.lacks(o) {
+			u.additions = append(u.additions, o)
+		}
+	}
+	return nil
+}
+
+// lostAgent returns a local copy of a deployed agent that has left the bucket. Without one, only an update that starts
+// no instance goes ahead, so that an urgent revocation can.
+func (u *Update) lostAgent(architecture, key string) ([]byte, error) {
+	program, err := u.options.findAgent(architecture, u.release.architectures())
+	if err == nil && fingerprint.Of(program).String() == u.agents[architecture] {
+		return program, nil
+	}
+	lost := fmt.Errorf("the deployed agent is gone from %s, so no new instance can boot; "+
+		"pass --upgrade-agent, or name a copy of it with --agent-binary", u.bucket.url(key))
+	if slices.ContainsFunc(u.Plan.Groups, func(g plan.Group) bool { return g.Action == plan.Create || g.Action == plan.Replace }) {
+		return nil, lost
+	}
+	u.stack.notef("warning: %v", lost)
+	return nil, nil
+}
+
+func (u *Update) agentParameters() []types.Parameter {
+	var parameters []types.Parameter
+	for _, architecture := range slices.Sorted(maps.Keys(u.agents)) {
+		parameters = append(parameters, types.Parameter{
+			ParameterKey: new(live.AgentParameters()[architecture]), ParameterValue: new(u.agents[architecture]),
+		})
+	}
+	return parameters
+}
+
+// architectures returns those that some group needs an agent for, sorted.
+func (r *Release) architectures() []string {
+	return slices.Compact(slices.Sorted(maps.Values(r.AgentArchitectures)))
+}

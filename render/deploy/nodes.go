@@ -1,0 +1,237 @@
+package deploy
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	scalingtypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/holdfast-k8s/holdfast/fingerprint"
+	"github.com/holdfast-k8s/holdfast/render/internal/cfn"
+	"github.com/holdfast-k8s/holdfast/render/live"
+)
+
+// InstanceStatus is the standing of an instance in service, with live delivery.
+type InstanceStatus struct {
+	ID    string     `json:"id"`
+	Group string     `json:"group"`
+	State live.State `json:"state"`
+	// Manifest and Agent are the SHA-256 of the live manifest that it holds and of the agent that it runs.
+	Manifest fingerprint.Fingerprint `json:"manifest,omitzero"`
+	Agent    string                  `json:"agent,omitempty"`
+	// Message comes from the instance. It is one printable line of bounded length.
+	Message string `json:"message,omitempty"`
+}
+
+// Failed tells whether the stack's last operation failed, or an instance rejected what it was to install.
+func (s *Status) Failed() bool {
+	return s.Failure != "" || slices.ContainsFunc(s.Instances, func(i InstanceStatus) bool { return i.State == live.Failed })
+}
+
+// node is an instance in service, and what it last reported.
+type node struct {
+	group, role, id string
+	report          live.Status
+	// etag is that of the report, or empty if there is none.
+	etag  string
+	state live.State
+}
+
+// fleet reads the statuses of a cluster's nodes. A survey costs a listing and a look at the Auto Scaling groups, and
+// one more request for each status that it has never seen: nodes that agree write the same bytes.
+type fleet struct {
+	stack  *Stack
+	bucket string
+	prefix live.Prefix
+	// pointers has as much of each group's pointer as a status is judged by.
+	pointers map[string]live.Pointer
+	// scalingGroups are the names of the stack's Auto Scaling groups.
+	scalingGroups []string
+	// reports holds each status seen so far by its ETag.
+	reports map[string]live.Status
+
+	// From the last survey: the groups that were found, and the keys of statuses whose instances are gone.
+	found   map[string]bool
+	orphans []string
+}
+
+func (s *Stack) fleet(ctx context.Context, current *state, liveManifests map[string][]byte, agents map[string]string) (*fleet, error) {
+	bucket, key, _ := strings.Cut(strings.TrimPrefix(current.record(), "s3://"), "/")
+	f := &fleet{
+		stack: s, bucket: bucket, prefix: live.Prefix(key[:max(strings.LastIndex(key, "deployments/"), 0)]),
+		pointers: map[string]live.Pointer{}, reports: map[string]live.Status{},
+	}
+	for group, text := range liveManifests {
+		f.pointers[group] = live.Pointer{Manifest: fingerprint.Of(text), Agent: agents}
+	}
+	ids, err := s.resources(ctx, current, cfn.AutoScalingGroup)
+	f.scalingGroups = slices.Sorted(maps.Keys(ids))
+	return f, err
+}
+
+// survey returns the instances in service, in the order in which their groups roll.
+func (f *fleet) survey(ctx context.Context) ([]node, error) {
+	// Listing comes first, so that a status whose instance is then missing cannot be that of a new one.
+	statuses, err := f.listStatuses(ctx)
+	if err != nil {
+		return nil, err
+	}
+	groups, err := f.stack.describeGroups(ctx, f.scalingGroups)
+	if err != nil {
+		return nil, err
+	}
+	var nodes []node
+	unread := map[string]types.Object{}
+	f.found, f.orphans = map[string]bool{}, nil
+	for _, group := range groups {
+		about := countInstances("", group)
+		if _, isLive := f.pointers[about.Name]; !isLive {
+			continue
+		}
+		f.found[about.Name] = true
+		for _, instance := range group.Instances {
+			n := node{group: about.Name, role: about.Role, id: aws.ToString(instance.InstanceId)}
+			status := statuses[[2]string{n.group, n.id}]
+			delete(statuses, [2]string{n.group, n.id})
+			if instance.LifecycleState != scalingtypes.LifecycleStateInService {
+				continue
+			}
+			n.etag = aws.ToString(status.ETag)
+			if _, seen := f.reports[n.etag]; !seen && n.etag != "" {
+				unread[n.etag] = status
+			}
+			nodes = append(nodes, n)
+		}
+	}
+	for _, status := range statuses {
+		f.orphans = append(f.orphans, aws.ToString(status.Key))
+	}
+	changed, err := f.readStatuses(ctx, unread)
+	if err != nil {
+		return nil, err
+	}
+	for i := range nodes {
+		n := &nodes[i]
+		// An object that changed since the listing speaks for its own instance only.
+		n.etag = cmp.Or(changed[[2]string{n.group, n.id}], n.etag)
+		n.report = f.reports[n.etag]
+		if n.state = n.report.State(f.pointers[n.group]); n.etag == "" {
+			n.report.Message = "it has not reported"
+		}
+	}
+	slices.SortFunc(nodes, func(a, b node) int {
+		return cmp.Or(cmp.Compare(rollOrder[a.role], rollOrder[b.role]), cmp.Compare(a.group, b.group), cmp.Compare(a.id, b.id))
+	})
+	return nodes, nil
+}
+
+// listStatuses returns the newest status object of each group and instance.
+func (f *fleet) listStatuses(ctx context.Context) (map[[2]string]types.Object, error) {
+	statuses := map[[2]string]types.Object{}
+	pages := s3.NewListObjectsV2Paginator(f.stack.s3, &s3.ListObjectsV2Input{Bucket: &f.bucket, Prefix: new(f.prefix.Statuses())})
+	for pages.HasMorePages() {
+		page, err := pages.NextPage(ctx)
+		if err != nil {
+			return nil, fmt.Errorf("listing %s: %w", f.url(f.prefix.Statuses()), err)
+		}
+		for _, o := range page.Contents {
+			group, instance, ok := f.prefix.ParseStatusKey(aws.ToString(o.Key))
+			if other := statuses[[2]string{group, instance}]; ok && !aws.ToTime(o.LastModified).Before(aws.ToTime(other.LastModified)) {
+				statuses[[2]string{group, instance}] = o
+			}
+		}
+	}
+	return statuses, nil
+}
+
+// readStatuses adds the objects to f.reports, under the ETag that each turns out to have, and returns that by group
+// and instance.
+func (f *fleet) readStatuses(ctx context.Context, objects map[string]types.Object) (map[[2]string]string, error) {
+	var lock sync.Mutex
+	etags := map[[2]string]string{}
+	reads, ctx := errgroup.WithContext(ctx)
+	reads.SetLimit(8)
+	for _, o := range objects {
+		reads.Go(func() error {
+			text, etag, err := f.read(ctx, aws.ToString(o.Key), live.MaxStatusBytes)
+			if err != nil || text == nil {
+				return err
+			}
+			report, err := live.ParseStatus(text)
+			if err != nil {
+				report = live.Status{Message: err.Error()}
+			}
+			group, instance, _ := f.prefix.ParseStatusKey(aws.ToString(o.Key))
+			lock.Lock()
+			defer lock.Unlock()
+			f.reports[etag], etags[[2]string{group, instance}] = report, etag
+			return nil
+		})
+	}
+	return etags, reads.Wait()
+}
+
+// read returns the start of an object that a node may have written, or nil if there is none.
+func (f *fleet) read(ctx context.Context, key string, limit int64) (content []byte, etag string, err error) {
+	out, err := f.stack.s3.GetObject(ctx, &s3.GetObjectInput{Bucket: &f.bucket, Key: &key})
+	if hasCode(err, "NoSuchKey") {
+		return nil, "", nil
+	}
+	if err == nil {
+		defer out.Body.Close()
+		content, err = io.ReadAll(io.LimitReader(out.Body, limit))
+	}
+	if err != nil {
+		return nil, "", fmt.Errorf("reading %s: %w", f.url(key), err)
+	}
+	return content, aws.ToString(out.ETag), nil
+}
+
+func (f *fleet) url(key string) string { return "s3://" + f.bucket + "/" + live.Printable(key) }
+
+// checkFound keeps a group whose instances cannot be told from passing for one that has none.
+func (f *fleet) checkFound() error {
+	for _, group := range slices.Sorted(maps.Keys(f.pointers)) {
+		if !f.found[group] {
+			return fmt.Errorf("no Auto Scaling group of the stack has the tag holdfast:group=%s, so its nodes cannot be asked; "+
+				"put the tag back in stack-templates/, and run `holdfast update`", group)
+		}
+	}
+	return nil
+}
+
+// instances reports on the nodes of a stack that has live delivery.
+func (s *Stack) instances(ctx context.Context, current *state) ([]InstanceStatus, error) {
+	if len(current.agents()) == 0 {
+		return nil, nil
+	}
+	deployed, err := s.readRecord(ctx, current.record())
+	if errors.Is(err, errNoRecord) {
+		s.notef("warning: the instances cannot be judged: %v", err)
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	f, err := s.fleet(ctx, current, deployed.Rendering.LiveManifests, current.agents())
+	if err != nil {
+		return nil, err
+	}
+	nodes, err := f.survey(ctx)
+	var instances []InstanceStatus
+	for _, n := range nodes {
+		instances = append(instances, InstanceStatus{n.id, n.group, n.state, n.report.Manifest, n.report.Agent, n.report.Message})
+	}
+	return instances, err
+}
