@@ -9,6 +9,7 @@ import (
 	"github.com/holdfast-k8s/holdfast/credentials"
 	"github.com/holdfast-k8s/holdfast/fingerprint"
 	"github.com/holdfast-k8s/holdfast/render/config"
+	"github.com/holdfast-k8s/holdfast/render/internal/layout"
 	"github.com/holdfast-k8s/holdfast/render/live"
 	"github.com/holdfast-k8s/holdfast/render/manifest"
 )
@@ -97,7 +98,7 @@ func Groups(cluster *config.Cluster) []*Group {
 		})
 	}
 	for _, g := range groups {
-		g.BundlePrefix = cluster.KeyPrefix() + "bundles/" + g.Name + "/"
+		g.BundlePrefix = layout.Prefix(cluster.KeyPrefix()).Bundles(g.Name)
 		if cluster.Live() {
 			prefix := live.Prefix(cluster.KeyPrefix())
 			g.PointerName, g.TurnKey = live.ParameterName(cluster.ClusterName, g.Name), prefix.Turn(g.Role, g.Name)

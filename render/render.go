@@ -12,6 +12,7 @@ import (
 	"github.com/holdfast-k8s/holdfast/credentials"
 	"github.com/holdfast-k8s/holdfast/fingerprint"
 	"github.com/holdfast-k8s/holdfast/render/config"
+	"github.com/holdfast-k8s/holdfast/render/internal/layout"
 	"github.com/holdfast-k8s/holdfast/render/internal/view"
 	"github.com/holdfast-k8s/holdfast/render/live"
 	"github.com/holdfast-k8s/holdfast/render/manifest"
@@ -111,7 +112,7 @@ func renderGroup(data Data, views *view.Views, inventory credentials.Inventory, 
 	group.ManifestSHA256 = fingerprint.Of(out.Manifest.Bytes()).String()
 	out.BundleKey = group.BundlePrefix + group.ManifestSHA256 + ".tar"
 	if bucket := data.Cluster.Bucket(); bucket != "" {
-		group.BundleURL = "s3://" + bucket + "/" + out.BundleKey
+		group.BundleURL = layout.URL(bucket, out.BundleKey)
 	}
 	if out.UserData, err = set.Evaluate(cloudConfigTemplate, views.For(group)); err != nil {
 		return nil, err
@@ -157,15 +158,15 @@ func inParallel(set *templates.Set, count int, work func(*templates.Set, int) er
 
 // Files returns the content of a rendered/ directory, by path.
 func (o *Output) Files() map[string][]byte {
-	files := map[string][]byte{"stack.json": o.Stack}
+	files := map[string][]byte{layout.Stack: o.Stack}
 	for _, g := range o.Groups {
-		files[g.Name+"/cloud-config.yaml"] = g.UserData
-		files[g.Name+"/manifest"] = g.Manifest.Bytes()
+		files[g.Name+"/"+layout.CloudConfig] = g.UserData
+		files[g.Name+"/"+layout.Manifest] = g.Manifest.Bytes()
 		if g.Pointer != nil {
-			files[g.Name+"/live-manifest"] = g.LiveManifest.LiveBytes()
+			files[g.Name+"/"+layout.LiveManifest] = g.LiveManifest.LiveBytes()
 		}
 		for path, content := range g.rendered {
-			files[g.Name+"/files"+path] = content
+			files[g.Name+"/"+layout.NodeFiles+path] = content
 		}
 	}
 	return files

@@ -3,12 +3,12 @@ package config
 import (
 	"fmt"
 	"net/netip"
-	"strings"
 	"time"
 
 	"github.com/holdfast-k8s/holdfast/credentials"
 	"github.com/holdfast-k8s/holdfast/credentials/keyring"
 	"github.com/holdfast-k8s/holdfast/credentials/pki"
+	"github.com/holdfast-k8s/holdfast/render/internal/layout"
 )
 
 // APIDNSName is the private name by which nodes reach the API.
@@ -21,15 +21,12 @@ func (c *Cluster) EtcdDNSName(member int) string {
 
 // Bucket is the bucket of s3URI, or empty.
 func (c *Cluster) Bucket() string {
-	bucket, _, _ := strings.Cut(strings.TrimPrefix(c.S3URI, "s3://"), "/")
+	bucket, _ := layout.SplitURL(c.S3URI)
 	return bucket
 }
 
 // KeyPrefix starts the key of every object that belongs to the cluster. It ends in a slash.
-func (c *Cluster) KeyPrefix() string {
-	_, prefix, _ := strings.Cut(strings.TrimPrefix(c.S3URI, "s3://"), "/")
-	return strings.TrimPrefix(prefix+"/"+c.ClusterName+"/", "/")
-}
+func (c *Cluster) KeyPrefix() string { return string(layout.ClusterPrefix(c.S3URI, c.ClusterName)) }
 
 // CredentialSpec returns the settings that decide which credentials exist and who holds them.
 func (c *Cluster) CredentialSpec() credentials.Spec {

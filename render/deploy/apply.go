@@ -11,6 +11,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/cloudformation"
 	"github.com/aws/aws-sdk-go-v2/service/cloudformation/types"
+
+	"github.com/holdfast-k8s/holdfast/render/internal/layout"
 )
 
 var errEmptyChangeSet = errors.New("CloudFormation found nothing to change")
@@ -77,13 +79,13 @@ func (u *Update) createChangeSet(ctx context.Context, name string) (*cloudformat
 		TemplateURL:   &templateURL,
 		Capabilities:  []types.Capability{types.CapabilityCapabilityIam, types.CapabilityCapabilityNamedIam},
 		Parameters: append([]types.Parameter{
-			{ParameterKey: aws.String(recordParameter), ParameterValue: aws.String(u.bucket.url(u.record.key))},
+			{ParameterKey: aws.String(layout.RecordParameter), ParameterValue: aws.String(u.bucket.url(u.record.key))},
 		}, u.agentParameters()...),
 	}
 	if u.current == nil {
 		// Tags are set once and then left alone, since they reach the launch templates.
 		input.ChangeSetType = types.ChangeSetTypeCreate
-		input.Tags = []types.Tag{{Key: aws.String(ownerTag), Value: &u.stack.name}}
+		input.Tags = []types.Tag{{Key: aws.String(layout.ClusterTag), Value: &u.stack.name}}
 	}
 	created, err := u.stack.cloudFormation.CreateChangeSet(ctx, input)
 	if err == nil && (created.Id == nil || created.StackId == nil) {
@@ -132,7 +134,7 @@ func (u *Update) overwrite(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if now.StackStatus != u.current.StackStatus || now.record() != u.current.record() ||
+		if now.StackStatus != u.current.StackStatus || now.recordURL() != u.current.recordURL() ||
 			!aws.ToTime(now.LastUpdatedTime).Equal(aws.ToTime(u.current.LastUpdatedTime)) {
 			return fmt.Errorf("the stack %s changed after the plan was made; pull, and try again", u.stack.name)
 		}

@@ -11,6 +11,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/holdfast-k8s/holdfast/render/internal/layout"
 )
 
 // bucket is the cluster's prefix in S3, listed as far as has been needed.
@@ -29,7 +31,7 @@ func (s *Stack) bucket(name, prefix string) *bucket {
 	}
 }
 
-func (b *bucket) url(key string) string { return "s3://" + b.name + "/" + key }
+func (b *bucket) url(key string) string { return layout.URL(b.name, key) }
 
 func (b *bucket) listPage(ctx context.Context) error {
 	page, err := b.pages.NextPage(ctx)

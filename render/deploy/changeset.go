@@ -12,7 +12,7 @@ import (
 	"github.com/holdfast-k8s/holdfast/render/plan"
 )
 
-// checkChangeSet holds CloudFormation's own view against the plan that was agreed to.
+// checkChangeSet fails if CloudFormation would do more harm than the plan that was agreed to.
 func (u *Update) checkChangeSet(changes changeSet) error {
 	ids, err := u.before.Groups()
 	if err != nil {

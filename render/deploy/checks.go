@@ -10,6 +10,7 @@ import (
 
 	"github.com/holdfast-k8s/holdfast/credentials"
 	"github.com/holdfast-k8s/holdfast/render/internal/cfn"
+	"github.com/holdfast-k8s/holdfast/render/internal/layout"
 	"github.com/holdfast-k8s/holdfast/render/plan"
 )
 
@@ -21,10 +22,10 @@ func (u *Update) check(ctx context.Context, before plan.Rendering) (err error) {
 	if u.after, err = cfn.Parse(u.release.Rendering.Stack); err != nil {
 		return fmt.Errorf("rendered/stack.json: %w", err)
 	}
-	if cfn.At(u.after.Sections, "Parameters", recordParameter) == nil ||
-		bytes.Count(u.release.Rendering.Stack, []byte(recordParameter)) < 2 {
+	if cfn.At(u.after.Sections, "Parameters", layout.RecordParameter) == nil ||
+		bytes.Count(u.release.Rendering.Stack, []byte(layout.RecordParameter)) < 2 {
 		return fmt.Errorf("the stack must have the parameter %s and a resource that uses it; "+
-			"put them back in stack-templates/stack.json.tmpl", recordParameter)
+			"put them back in stack-templates/stack.json.tmpl", layout.RecordParameter)
 	}
 	if u.deployed == nil {
 		return u.release.Credentials.VerifyRoster(ctx)
@@ -56,7 +57,7 @@ func (u *Update) checkEtcdMembers(changes map[string]*cfn.Change) error {
 	members := map[plan.Action]int{}
 	deployed := 0
 	for _, group := range u.Plan.Groups {
-		if group.Role == "etcd" {
+		if group.Role == layout.Etcd {
 			members[group.Action]++
 			if group.Action != plan.Create {
 				deployed++
@@ -92,7 +93,7 @@ var etcdIdentity = map[string]string{cfn.Volume: "data", cfn.NetworkInterface: "
 
 // isEtcdIdentity tells whether a resource is one that an etcd member keeps from instance to instance.
 func isEtcdIdentity(resource *cfn.Resource) bool {
-	return resource != nil && resource.Role == "etcd" && etcdIdentity[resource.Type] != ""
+	return resource != nil && resource.Role == layout.Etcd && etcdIdentity[resource.Type] != ""
 }
 
 // checkKeys makes sure that a node can open its bundle at every moment. Roles and bundles change at different times,
@@ -166,7 +167,7 @@ func (u *Update) checkInstances(ctx context.Context, changes map[string]*cfn.Cha
 		change := changes[ids[group.Name]]
 		return group.Action == plan.Update && change != nil && change.Modified() && change.After.ReplacesInstances()
 	}
-	rollsEtcd := func(group plan.Group) bool { return group.Role == "etcd" && group.Action == plan.Replace }
+	rollsEtcd := func(group plan.Group) bool { return group.Role == layout.Etcd && group.Action == plan.Replace }
 	if !slices.ContainsFunc(u.Plan.Groups, isUpdated) && !slices.ContainsFunc(u.Plan.Groups, rollsEtcd) {
 		return nil
 	}
@@ -186,7 +187,7 @@ func (u *Update) checkInstances(ctx context.Context, changes map[string]*cfn.Cha
 		return nil
 	}
 	for _, group := range u.Plan.Groups {
-		if group.Role == "etcd" && running[ids[group.Name]].InService == 0 {
+		if group.Role == layout.Etcd && running[ids[group.Name]].InService == 0 {
 			return fmt.Errorf("%s is out of service, and replacing etcd members now could lose the quorum; "+
 				"bring it back first (`holdfast status` names its Auto Scaling group)", group.Name)
 		}

@@ -5,13 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/cloudformation"
 	"github.com/aws/aws-sdk-go-v2/service/cloudformation/types"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
+	"github.com/holdfast-k8s/holdfast/render/internal/layout"
 	"github.com/holdfast-k8s/holdfast/render/plan"
 )
 
@@ -24,7 +24,7 @@ func (s *Stack) Settled(ctx context.Context) (plan.Rendering, error) {
 	if err != nil {
 		return plan.Rendering{}, err
 	}
-	if err := current.checkSettled(); err != nil {
+	if err := current.checkUsable(); err != nil {
 		return plan.Rendering{}, err
 	}
 	deployed, err := s.deployment(ctx, current)
@@ -42,14 +42,14 @@ func (s *Stack) Deployed(ctx context.Context) (*Deployment, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := current.checkSettled(); err != nil {
+	if err := current.checkUsable(); err != nil {
 		s.notef("warning: %v", err)
 	}
 	return s.deployment(ctx, current)
 }
 
 func (s *Stack) deployment(ctx context.Context, current *state) (*Deployment, error) {
-	deployed, err := s.readRecord(ctx, current.record())
+	deployed, err := s.readRecord(ctx, current.recordURL())
 	if err != nil {
 		return nil, err
 	}
@@ -73,12 +73,11 @@ func (s *Stack) template(ctx context.Context, current *state) ([]byte, error) {
 
 func (s *Stack) readRecord(ctx context.Context, url string) (*Deployment, error) {
 	const remedy = "run `holdfast update` in a checkout of what is deployed, which stores it again"
-	location, isURL := strings.CutPrefix(url, "s3://")
-	if !isURL {
+	bucket, key := layout.SplitURL(url)
+	if bucket == "" {
 		return nil, fmt.Errorf("%w: the stack's parameter %s was reset; "+
-			"run `holdfast update --allow-rollback` in a checkout of what is deployed", errNoRecord, recordParameter)
+			"run `holdfast update --allow-rollback` in a checkout of what is deployed", errNoRecord, layout.RecordParameter)
 	}
-	bucket, key, _ := strings.Cut(location, "/")
 	out, err := s.s3.GetObject(ctx, &s3.GetObjectInput{Bucket: &bucket, Key: &key})
 	if hasCode(err, "NoSuchKey") {
 		return nil, fmt.Errorf("%w from %s; %s", errNoRecord, url, remedy)

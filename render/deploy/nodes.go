@@ -8,7 +8,6 @@ import (
 	"io"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -19,6 +18,7 @@ import (
 
 	"github.com/holdfast-k8s/holdfast/fingerprint"
 	"github.com/holdfast-k8s/holdfast/render/internal/cfn"
+	"github.com/holdfast-k8s/holdfast/render/internal/layout"
 	"github.com/holdfast-k8s/holdfast/render/live"
 )
 
@@ -67,9 +67,9 @@ type fleet struct {
 }
 
 func (s *Stack) fleet(ctx context.Context, current *state, liveManifests map[string][]byte, agents map[string]string) (*fleet, error) {
-	bucket, key, _ := strings.Cut(strings.TrimPrefix(current.record(), "s3://"), "/")
+	bucket, key := layout.SplitURL(current.recordURL())
 	f := &fleet{
-		stack: s, bucket: bucket, prefix: live.Prefix(key[:max(strings.LastIndex(key, "deployments/"), 0)]),
+		stack: s, bucket: bucket, prefix: live.Prefix(layout.PrefixOfRecord(key)),
 		pointers: map[string]live.Pointer{}, reports: map[string]live.Status{},
 	}
 	for group, text := range liveManifests {
@@ -131,7 +131,7 @@ func (f *fleet) survey(ctx context.Context) ([]node, error) {
 		}
 	}
 	slices.SortFunc(nodes, func(a, b node) int {
-		return cmp.Or(cmp.Compare(rollOrder[a.role], rollOrder[b.role]), cmp.Compare(a.group, b.group), cmp.Compare(a.id, b.id))
+		return cmp.Or(layout.CompareRoles(a.role, b.role), cmp.Compare(a.group, b.group), cmp.Compare(a.id, b.id))
 	})
 	return nodes, nil
 }
@@ -198,7 +198,7 @@ func (f *fleet) read(ctx context.Context, key string, limit int64) (content []by
 	return content, aws.ToString(out.ETag), nil
 }
 
-func (f *fleet) url(key string) string { return "s3://" + f.bucket + "/" + live.Printable(key) }
+func (f *fleet) url(key string) string { return layout.URL(f.bucket, live.Printable(key)) }
 
 // checkFound keeps a group whose instances cannot be told from passing for one that has none.
 func (f *fleet) checkFound() error {
@@ -216,7 +216,7 @@ func (s *Stack) instances(ctx context.Context, current *state) ([]InstanceStatus
 	if len(current.agents()) == 0 {
 		return nil, nil
 	}
-	deployed, err := s.readRecord(ctx, current.record())
+	deployed, err := s.readRecord(ctx, current.recordURL())
 	if errors.Is(err, errNoRecord) {
 		s.notef("warning: the instances cannot be judged: %v", err)
 		return nil, nil

@@ -13,6 +13,7 @@ import (
 
 	"github.com/holdfast-k8s/holdfast/credentials"
 	"github.com/holdfast-k8s/holdfast/render/internal/cfn"
+	"github.com/holdfast-k8s/holdfast/render/internal/layout"
 	"github.com/holdfast-k8s/holdfast/render/plan"
 )
 
@@ -80,14 +81,14 @@ func (s *Stack) Prepare(ctx context.Context, release Release, options Options) (
 		return nil, fmt.Errorf("%w; create it with `holdfast up`", err)
 	case err != nil:
 		return nil, err
-	case u.current.advancing() && u.current.record() == u.bucket.url(u.record.key):
+	case u.current.advancing() && u.current.recordURL() == u.bucket.url(u.record.key):
 		if err := u.chooseAgents(); err != nil || !u.keepsAgents() {
-			return nil, cmp.Or(err, u.current.checkSettled())
+			return nil, cmp.Or(err, u.current.checkUsable())
 		}
 		u.Running, u.operation = true, s.attach(u.current)
 		return u, nil
-	case u.current.checkSettled() != nil:
-		return nil, u.current.checkSettled()
+	case u.current.checkUsable() != nil:
+		return nil, u.current.checkUsable()
 	case !options.Modify:
 		return nil, fmt.Errorf("the stack %s exists already; change it with `holdfast update`", s.name)
 	default:
@@ -124,7 +125,7 @@ func (s *Stack) Prepare(ctx context.Context, release Release, options Options) (
 
 func (u *Update) readDeployed(ctx context.Context, options Options) (err error) {
 	u.deployed = new(*u.local)
-	if url := u.current.record(); url != u.bucket.url(u.record.key) {
+	if url := u.current.recordURL(); url != u.bucket.url(u.record.key) {
 		u.changesStack = true
 		if u.deployed, err = u.predecessor(ctx, url, options.AllowRollback); err != nil {
 			return err
@@ -139,10 +140,11 @@ func (u *Update) readDeployed(ctx context.Context, options Options) (err error) 
 
 // predecessor reads the deployed record, and checks that the release may follow it.
 func (u *Update) predecessor(ctx context.Context, url string, allowRollback bool) (*Deployment, error) {
-	if at := strings.LastIndex(url, "deployments/"); at >= 0 && url[:at] != u.bucket.url(u.bucket.prefix) {
+	bucket, key := layout.SplitURL(url)
+	if home := layout.URL(bucket, string(layout.PrefixOfRecord(key))); bucket != "" && home != u.bucket.url(u.bucket.prefix) {
 		// Roles would lose the old prefix while groups that have not rolled yet still boot from it.
 		return nil, fmt.Errorf("s3URI cannot change once the cluster is deployed; set it back to %s",
-			strings.TrimSuffix(url[:at], "/"+u.stack.name+"/"))
+			strings.TrimSuffix(home, "/"+u.stack.name+"/"))
 	}
 	deployed, err := u.stack.readRecord(ctx, url)
 	if errors.Is(err, errNoRecord) && allowRollback {

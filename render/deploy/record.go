@@ -10,7 +10,6 @@ import (
 	"io"
 	"io/fs"
 	"maps"
-	"path"
 	"slices"
 	"strings"
 	"unicode/utf16"
@@ -18,11 +17,13 @@ import (
 
 	"github.com/holdfast-k8s/holdfast/credentials"
 	"github.com/holdfast-k8s/holdfast/fingerprint"
+	"github.com/holdfast-k8s/holdfast/render/internal/layout"
 	"github.com/holdfast-k8s/holdfast/render/plan"
 )
 
 const (
 	recordFormat     = 1
+	indexName        = "deployment.json"
 	maxTemplateBytes = 1_000_000
 )
 
@@ -94,7 +95,7 @@ func (r *Release) template() (object, error) {
 		return object{}, fmt.Errorf("rendered/stack.json is %d bytes as uploaded, over CloudFormation's limit of 1 MB "+
 			"for a template; use fewer pools, or take something out of stack-templates/", len(text))
 	}
-	return object{r.KeyPrefix + "templates/" + fingerprint.Of(text).String() + ".json", text}, nil
+	return object{layout.Prefix(r.KeyPrefix).Template(text), text}, nil
 }
 
 func (r *Release) deployment() (*Deployment, error) {
@@ -131,15 +132,9 @@ func (d *Deployment) record(keyPrefix string) (object, error) {
 	if err != nil {
 		return object{}, err
 	}
-	files := map[string][]byte{"deployment.json": summary, "rendered/keyring.txt": d.Rendering.Keyring}
-	if d.Rendering.Roster != nil {
-		files["rendered/tokens.roster"] = d.Rendering.Roster
-	}
-	for group, manifest := range d.Rendering.Manifests {
-		files["rendered/"+group+"/manifest"] = manifest
-	}
-	for group, manifest := range d.Rendering.LiveManifests {
-		files["rendered/"+group+"/live-manifest"] = manifest
+	files := map[string][]byte{indexName: summary}
+	for name, content := range d.Rendering.Files() {
+		files[layout.RenderedDir+"/"+name] = content
 	}
 	maps.Copy(files, d.Files)
 	var archive bytes.Buffer
@@ -155,16 +150,12 @@ func (d *Deployment) record(keyPrefix string) (object, error) {
 	if err := writer.Close(); err != nil {
 		return object{}, err
 	}
-	return object{keyPrefix + recordName(archive.Bytes()), archive.Bytes()}, nil
-}
-
-func recordName(content []byte) string {
-	return "deployments/" + fingerprint.Of(content).String() + ".tar"
+	return object{layout.Prefix(keyPrefix).Record(archive.Bytes()), archive.Bytes()}, nil
 }
 
 // parseRecord reads a record, which the stack's parameter vouches for through the checksum in its key.
 func parseRecord(record object) (*Deployment, error) {
-	if !strings.HasSuffix(record.key, recordName(record.content)) {
+	if record.key != layout.PrefixOfRecord(record.key).Record(record.content) {
 		return nil, errors.New("its content does not match the checksum in its name")
 	}
 	d := &Deployment{Rendering: plan.Rendering{Manifests: map[string][]byte{}}, Files: map[string][]byte{}}
@@ -183,20 +174,14 @@ func parseRecord(record object) (*Deployment, error) {
 		switch dir, name, _ := strings.Cut(header.Name, "/"); {
 		case !fs.ValidPath(header.Name):
 			return nil, fmt.Errorf("it holds the path %q", header.Name)
-		case dir == "deployment.json":
+		case dir == indexName:
 			if err := json.Unmarshal(content, &d.index); err != nil {
 				return nil, err
 			}
 		case dir == credentials.Dir:
 			d.Files[header.Name] = content
-		case name == "keyring.txt":
-			d.Rendering.Keyring = content
-		case name == "tokens.roster":
-			d.Rendering.Roster = content
-		case path.Base(name) == "manifest":
-			d.Rendering.Manifests[path.Dir(name)] = content
-		case path.Base(name) == "live-manifest":
-			d.Rendering.SetLiveManifest(path.Dir(name), content)
+		case dir == layout.RenderedDir:
+			d.Rendering.Add(name, content)
 		}
 	}
 	if d.index.Format != recordFormat {

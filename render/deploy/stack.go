@@ -20,7 +20,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	"github.com/aws/aws-sdk-go-v2/service/cloudformation"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
-	"github.com/aws/aws-sdk-go-v2/service/ssm"
 	"github.com/aws/smithy-go"
 )
 
@@ -71,17 +70,10 @@ func New(config aws.Config, name string, progress io.Writer) *Stack {
 // imageParameter is the public parameter that holds a region's current Debian image.
 const imageParameter = "/aws/service/debian/release/12/latest/amd64"
 
-// SuggestImage says which amiId to set or, if it cannot look that up, how to.
-func (s *Stack) SuggestImage(ctx context.Context) string {
-	out, err := ssm.NewFromConfig(s.config).GetParameter(ctx, &ssm.GetParameterInput{Name: aws.String(imageParameter)})
-	if err == nil && (out.Parameter == nil || aws.ToString(out.Parameter.Value) == "") {
-		err = errors.New("it is empty")
-	}
-	if err != nil {
-		return fmt.Sprintf("set it to the Debian image that `aws ssm get-parameter --region %s --name %s` gives "+
-			"(holdfast could not read that: %v)", s.config.Region, imageParameter, err)
-	}
-	return fmt.Sprintf("for the current Debian 12 image in %s, add the line `amiId: %s`", s.config.Region, *out.Parameter.Value)
+// SuggestImage says how to find an amiId. It calls nothing.
+func (s *Stack) SuggestImage(context.Context) string {
+	return fmt.Sprintf("set it to the current Debian 12 image, which `aws ssm get-parameter --region %s --name %s "+
+		"--query Parameter.Value --output text` prints (for Graviton, end the name in arm64)", s.config.Region, imageParameter)
 }
 
 func (s *Stack) notef(format string, args ...any) { fmt.Fprintf(s.progress, format+"\n", args...) }

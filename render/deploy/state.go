@@ -9,13 +9,11 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/cloudformation"
 	"github.com/aws/aws-sdk-go-v2/service/cloudformation/types"
+
+	"github.com/holdfast-k8s/holdfast/render/internal/layout"
 )
 
-const (
-	recordParameter = "HoldfastDeployment"
-	ownerTag        = "holdfast:cluster"
-	changeSetPrefix = "holdfast-"
-)
+const changeSetPrefix = "holdfast-"
 
 // state is what CloudFormation says of a stack.
 type state struct{ types.Stack }
@@ -49,7 +47,7 @@ func (s *Stack) own(ctx context.Context) (*state, error) {
 		return nil, s.errNoStack()
 	case current.StackStatus == types.StackStatusReviewInProgress:
 		return current, s.checkChangeSetsAreOurs(ctx)
-	case strings.HasPrefix(current.record(), "s3://") || current.hasTag(ownerTag):
+	case strings.HasPrefix(current.recordURL(), "s3://") || current.hasTag(layout.ClusterTag):
 		return current, nil
 	case current.hasTag("kube-aws:"):
 		return nil, fmt.Errorf("the stack %s was created by kube-aws, and updating it would destroy that cluster; "+
@@ -68,7 +66,7 @@ func (s *Stack) existing(ctx context.Context) (*state, error) {
 	return current, err
 }
 
-// An empty stack under review has only its change sets to say whose it is.
+// checkChangeSetsAreOurs is for a stack under review, which has no tags or parameters yet to show who made it.
 func (s *Stack) checkChangeSetsAreOurs(ctx context.Context) error {
 	pages := cloudformation.NewListChangeSetsPaginator(s.cloudFormation,
 		&cloudformation.ListChangeSetsInput{StackName: &s.name})
@@ -87,10 +85,10 @@ func (s *Stack) checkChangeSetsAreOurs(ctx context.Context) error {
 	return nil
 }
 
-// record returns the URL of the deployment's record.
-func (st *state) record() string {
+// recordURL returns the URL of the deployment's record.
+func (st *state) recordURL() string {
 	for _, parameter := range st.Parameters {
-		if aws.ToString(parameter.ParameterKey) == recordParameter {
+		if aws.ToString(parameter.ParameterKey) == layout.RecordParameter {
 			return aws.ToString(parameter.ParameterValue)
 		}
 	}
@@ -137,8 +135,8 @@ func (st *state) remedy() string {
 	return "see its events in the CloudFormation console"
 }
 
-// checkSettled refuses a dead or busy stack.
-func (st *state) checkSettled() error {
+// checkUsable refuses a dead or busy stack.
+func (st *state) checkUsable() error {
 	if remedy := st.remedy(); remedy != "" {
 		return fmt.Errorf("the stack %s is %s: %s", aws.ToString(st.StackName), st.StackStatus, remedy)
 	}

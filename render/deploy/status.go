@@ -16,6 +16,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/cloudformation/types"
 
 	"github.com/holdfast-k8s/holdfast/render/internal/cfn"
+	"github.com/holdfast-k8s/holdfast/render/internal/layout"
 )
 
 // Status is a report on a stack.
@@ -60,7 +61,7 @@ func (s *Stack) Status(ctx context.Context, wait bool) (*Status, error) {
 		}
 	}
 	status := &Status{
-		Name: s.name, State: string(current.StackStatus), Record: current.record(),
+		Name: s.name, State: string(current.StackStatus), Record: current.recordURL(),
 		Updated: aws.ToTime(cmp.Or(current.LastUpdatedTime, current.CreationTime)).UTC(),
 		Outputs: map[string]string{}, Groups: []GroupStatus{},
 	}
@@ -84,15 +85,13 @@ func (s *Stack) Status(ctx context.Context, wait bool) (*Status, error) {
 	}
 	status.Groups = slices.AppendSeq(status.Groups, maps.Values(groups))
 	slices.SortFunc(status.Groups, func(a, b GroupStatus) int {
-		return cmp.Or(cmp.Compare(rollOrder[a.Role], rollOrder[b.Role]), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(layout.CompareRoles(a.Role, b.Role), cmp.Compare(a.Name, b.Name))
 	})
 	if status.Instances, err = s.instances(ctx, current); err != nil {
 		return nil, err
 	}
 	return status, nil
 }
-
-var rollOrder = map[string]int{"etcd": -2, "controller": -1}
 
 // resources returns the logical ID of each resource of a type by its physical ID.
 func (s *Stack) resources(ctx context.Context, current *state, resourceType string) (map[string]string, error) {
@@ -153,7 +152,7 @@ func countInstances(id string, group scalingtypes.AutoScalingGroup) GroupStatus 
 		tags[aws.ToString(tag.Key)] = aws.ToString(tag.Value)
 	}
 	status := GroupStatus{
-		Name: cmp.Or(tags["holdfast:group"], id), Role: tags["holdfast:role"],
+		Name: cmp.Or(tags[layout.GroupTag], id), Role: tags[layout.RoleTag],
 		AutoScalingGroup: aws.ToString(group.AutoScalingGroupName),
 		MinSize:          aws.ToInt32(group.MinSize), MaxSize: aws.ToInt32(group.MaxSize),
 		Desired: aws.ToInt32(group.DesiredCapacity),

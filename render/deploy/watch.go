@@ -38,7 +38,7 @@ func (s *Stack) attach(current *state) *operation {
 func (s *Stack) begin(ctx context.Context, id string, earlier *state) (*operation, error) {
 	page, err := s.cloudFormation.DescribeStackEvents(ctx, &cloudformation.DescribeStackEventsInput{StackName: &id})
 	if err == nil && earlier != nil && len(page.StackEvents) == 0 {
-		// Without a mark, the end of the last operation would pass for the end of this one.
+		// Without the last event's ID, the end of the previous operation would be taken for the end of this one.
 		err = errEmptyReply
 	}
 	if err != nil {
@@ -105,7 +105,7 @@ func (o *operation) isOver(current *state) bool {
 	if current.busy() {
 		return false
 	}
-	if o.earlier == nil || current.StackStatus != o.earlier.StackStatus || current.record() != o.earlier.record() {
+	if o.earlier == nil || current.StackStatus != o.earlier.StackStatus || current.recordURL() != o.earlier.recordURL() {
 		return true
 	}
 	return slices.ContainsFunc(o.events, func(event types.StackEvent) bool {

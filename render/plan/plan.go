@@ -6,7 +6,6 @@ package plan
 
 import (
 	"bytes"
-	"cmp"
 	"fmt"
 	"iter"
 	"reflect"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/holdfast-k8s/holdfast/credentials/tokens"
 	"github.com/holdfast-k8s/holdfast/render/internal/cfn"
+	"github.com/holdfast-k8s/holdfast/render/internal/layout"
 )
 
 // Action is what happens to a node group or a resource.
@@ -103,7 +103,7 @@ func Compare(before, after Rendering) (*Plan, error) {
 		p.Groups = append(p.Groups, group)
 		p.Changed = p.Changed || group.Action != None
 	}
-	slices.SortStableFunc(p.Groups, func(a, b Group) int { return cmp.Compare(rollOrder(a), rollOrder(b)) })
+	slices.SortStableFunc(p.Groups, func(a, b Group) int { return layout.CompareRoles(a.Role, b.Role) })
 	if len(before.Stack) == 0 {
 		p.Changed = len(after.Stack) > 0
 		return p, nil
@@ -162,16 +162,6 @@ func (p *Plan) Disruptions() iter.Seq2[string, Action] {
 			}
 		}
 	}
-}
-
-func rollOrder(group Group) int {
-	switch group.Role {
-	case "etcd":
-		return 0
-	case "controller":
-		return 1
-	}
-	return 2
 }
 
 type side struct {

@@ -1,11 +1,11 @@
 package plan
 
 import (
-	"errors"
 	"fmt"
 	"io/fs"
 	"path"
 
+	"github.com/holdfast-k8s/holdfast/render/internal/layout"
 	"github.com/holdfast-k8s/holdfast/render/manifest"
 )
 
@@ -61,31 +61,53 @@ func (r *Rendering) SetLiveManifest(group string, text []byte) {
 	r.LiveManifests[group] = text
 }
 
+// Files returns all of the rendering but its stack, by path below rendered/.
+func (r Rendering) Files() map[string][]byte {
+	files := map[string][]byte{layout.Keyring: r.Keyring}
+	if r.Roster != nil {
+		files[layout.Roster] = r.Roster
+	}
+	for group, text := range r.Manifests {
+		files[group+"/"+layout.Manifest] = text
+	}
+	for group, text := range r.LiveManifests {
+		files[group+"/"+layout.LiveManifest] = text
+	}
+	return files
+}
+
+// Add takes in one of the files that Files returns. It ignores any other.
+func (r *Rendering) Add(name string, content []byte) {
+	switch group, file := path.Dir(name), path.Base(name); {
+	case name == layout.Keyring:
+		r.Keyring = content
+	case name == layout.Roster:
+		r.Roster = content
+	case file == layout.Manifest:
+		if r.Manifests == nil {
+			r.Manifests = map[string][]byte{}
+		}
+		r.Manifests[group] = content
+	case file == layout.LiveManifest:
+		r.SetLiveManifest(group, content)
+	}
+}
+
 // Load reads a rendered/ directory. Its error matches fs.ErrNotExist if there is no stack.json.
 func Load(dir fs.FS) (Rendering, error) {
 	r := Rendering{Manifests: map[string][]byte{}}
 	var err error
-	if r.Stack, err = fs.ReadFile(dir, "stack.json"); err != nil {
+	if r.Stack, err = fs.ReadFile(dir, layout.Stack); err != nil {
 		return Rendering{}, err
 	}
-	for name, content := range map[string]*[]byte{"keyring.txt": &r.Keyring, "tokens.roster": &r.Roster} {
-		if *content, err = fs.ReadFile(dir, name); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return Rendering{}, err
-		}
-	}
-	manifests, err := fs.Glob(dir, "*/manifest")
-	if err != nil {
-		return Rendering{}, err
-	}
-	for _, name := range manifests {
-		if r.Manifests[path.Dir(name)], err = fs.ReadFile(dir, name); err != nil {
-			return Rendering{}, err
-		}
-		switch text, err := fs.ReadFile(dir, path.Dir(name)+"/live-manifest"); {
-		case err == nil:
-			r.SetLiveManifest(path.Dir(name), text)
-		case !errors.Is(err, fs.ErrNotExist):
-			return Rendering{}, err
+	for _, pattern := range []string{layout.Keyring, layout.Roster, "*/" + layout.Manifest, "*/" + layout.LiveManifest} {
+		names, _ := fs.Glob(dir, pattern) // only a malformed pattern is an error
+		for _, name := range names {
+			content, err := fs.ReadFile(dir, name)
+			if err != nil {
+				return Rendering{}, err
+			}
+			r.Add(name, content)
 		}
 	}
 	return r, nil

@@ -4,11 +4,13 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"path"
 	"strings"
 
 	"github.com/aymanbagabas/go-udiff"
 
 	"github.com/holdfast-k8s/holdfast/render/internal/cfn"
+	"github.com/holdfast-k8s/holdfast/render/internal/layout"
 )
 
 // TextDiff returns a unified diff, with that many lines of context, of each group's cloud-config and manifest and
@@ -56,17 +58,16 @@ func readable(r Rendering) (map[string]string, error) {
 		}
 		files[name], data["UserData"] = userData(data["UserData"]), "("+name+")"
 	}
-	for group, manifest := range r.LiveManifests {
-		files[group+"/live-manifest"] = strings.ReplaceAll(string(manifest), "\r\n", "\n")
-	}
-	for group, manifest := range r.Manifests {
-		files[group+"/manifest"] = strings.ReplaceAll(string(manifest), "\r\n", "\n")
+	for name, text := range r.Files() {
+		if path.Base(name) == layout.Manifest || path.Base(name) == layout.LiveManifest {
+			files[name] = strings.ReplaceAll(string(text), "\r\n", "\n")
+		}
 	}
 	var stack bytes.Buffer
 	encoder := json.NewEncoder(&stack)
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
 	err = encoder.Encode(document)
-	files["stack.json"] = stack.String()
+	files[layout.Stack] = stack.String()
 	return files, err
 }

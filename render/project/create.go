@@ -11,7 +11,7 @@ import (
 	"github.com/holdfast-k8s/holdfast/render/config"
 )
 
-// Create starts a project in dir from the text of its cluster.yaml. If fill is set, it may stage credentials and a
+// Create starts a project in dir from the text of its cluster.yaml. If fill is set, it may queue credentials and a
 // rendering, which are then written together with the rest or not at all.
 func Create(ctx context.Context, dir string, clusterYAML []byte, options Options, fill func(*Project) error) error {
 	cluster, err := config.Parse(config.FileName, clusterYAML)
@@ -22,10 +22,10 @@ func Create(ctx context.Context, dir string, clusterYAML []byte, options Options
 		if w.exists(config.FileName) {
 			return fmt.Errorf("%s exists, and is never overwritten; edit it, or choose another --dir", filepath.Join(dir, config.FileName))
 		}
-		w.stage(config.FileName, clusterYAML)
-		w.stage(config.SchemaFileName, config.Schema())
+		w.queue(config.FileName, clusterYAML)
+		w.queue(config.SchemaFileName, config.Schema())
 		if !w.exists(".gitignore") {
-			w.stage(".gitignore", []byte("/"+ExportedDir+"/\n"))
+			w.queue(".gitignore", []byte("/"+ExportedDir+"/\n"))
 		}
 		if fill == nil {
 			return nil
@@ -56,7 +56,7 @@ func Restore(ctx context.Context, dir string, files map[string][]byte, confirm f
 		}
 		// The user may have added to .gitattributes.
 		if path.Base(name) != ".gitattributes" || !w.exists(name) {
-			w.stage(name, data)
+			w.queue(name, data)
 		}
 	}
 	present, err := fs.Glob(w.files, credentials.Dir+"/*")
@@ -65,10 +65,10 @@ func Restore(ctx context.Context, dir string, files map[string][]byte, confirm f
 	}
 	for _, name := range present {
 		if _, deployed := files[name]; !deployed && credentials.SafeToCommit(name) {
-			w.stageRemoval(name)
+			w.queueRemoval(name)
 		}
 	}
-	changed := w.stagedPaths()
+	changed := w.queuedPaths()
 	var overwritten []string
 	for _, name := range changed {
 		if w.exists(name) {

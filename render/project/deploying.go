@@ -45,7 +45,7 @@ func (d Directory) Deploy(ctx context.Context, request DeployRequest) (outcome O
 		if err := p.agree(update, request); err != nil {
 			return err
 		}
-		if count := len(p.Credentials.Changes()) + len(p.workspace.staged); count > 0 {
+		if count := len(p.Credentials.Changes()) + len(p.workspace.queued); count > 0 {
 			p.notef("Writing %d of the project's files, which were stale; commit them.", count)
 		}
 		return nil

@@ -33,10 +33,10 @@ func (d Directory) Read(ctx context.Context, use func(*Project) error) error {
 	return use(p)
 }
 
-// errNothingToWrite ends a change successfully, without writing what it has staged.
+// errNothingToWrite ends a change successfully, without writing what it has queued.
 var errNothingToWrite = errors.New("nothing to write")
 
-// Edit runs change on the project, and then writes what it staged.
+// Edit runs change on the project, and then writes what it queued.
 func (d Directory) Edit(ctx context.Context, change func(*Project) error) error {
 	p, err := Edit(ctx, d.Path, d.Options)
 	if err != nil {

@@ -39,8 +39,8 @@ func (f Fixture) Write(ctx context.Context) (changed []string, err error) {
 		return nil, err
 	}
 	err = writeNew(ctx, f.Out, func(w *workspace) error {
-		err := stageFixture(w, files)
-		changed = w.stagedPaths()
+		err := queueFixture(w, files)
+		changed = w.queuedPaths()
 		return err
 	})
 	return changed, err
@@ -60,11 +60,11 @@ func (f Fixture) Check(ctx context.Context) ([]string, error) {
 		return nil, err
 	}
 	defer w.lock.Close()
-	err = stageFixture(w, files)
-	return w.stagedPaths(), err
+	err = queueFixture(w, files)
+	return w.queuedPaths(), err
 }
 
-func stageFixture(w *workspace, files map[string][]byte) error {
+func queueFixture(w *workspace, files map[string][]byte) error {
 	// Files that were not rendered get removed, so the directory must be one that holdfast made.
 	if !w.exists(fixtureMarker) {
 		err := fs.WalkDir(w.files, ".", func(name string, entry fs.DirEntry, err error) error {
@@ -77,7 +77,7 @@ func stageFixture(w *workspace, files map[string][]byte) error {
 			return err
 		}
 	}
-	return w.stageTree(".", files)
+	return w.queueTree(".", files)
 }
 
 func (f Fixture) render(ctx context.Context) (map[string][]byte, error) {

@@ -26,7 +26,7 @@ type Options struct {
 	Rand io.Reader
 	// Notify, if set, receives progress and warnings.
 	Notify func(string)
-	// UpgradeTemplates opens the project with Project.UpgradeTemplates already staged, so that a setting which needs
+	// UpgradeTemplates opens the project with Project.UpgradeTemplates already queued, so that a setting which needs
 	// the upgrade does not prevent it.
 	UpgradeTemplates bool
 }
@@ -119,13 +119,13 @@ func loadConfigVersion(w *workspace, version int) (*config.Cluster, error) {
 	return config.ParseVersion(config.FileName, data, version)
 }
 
-// Commit writes everything that has been staged, or nothing. After it the project may be read, but not changed again.
+// Commit writes everything that has been queued, or nothing. After it the project may be read, but not changed again.
 func (p *Project) Commit(ctx context.Context) error {
 	if err := p.Credentials.Settle(ctx); err != nil {
 		return err
 	}
 	for _, c := range p.Credentials.Changes() {
-		p.workspace.staged[c.Path] = txn.Change(c)
+		p.workspace.queued[c.Path] = txn.Change(c)
 	}
 	if err := ctx.Err(); err != nil {
 		return err

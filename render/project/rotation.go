@@ -32,7 +32,7 @@ func (p *Project) ChangeCredentials(ctx context.Context, change func() error) (*
 	return p.PlanFromRendered(after), nil
 }
 
-// Rotate stages one step of a rotation. deployed is what all nodes now run, or nil if there is no stack. The step is
+// Rotate queues one step of a rotation. deployed is what all nodes now run, or nil if there is no stack. The step is
 // refused until they have the credential as the project has it, except for stepping back to what they do have, which
 // is reported as undeployed: no node ever had the stage that is being left.
 func (p *Project) Rotate(ctx context.Context, rotation credentials.Rotation, deployed *plan.Rendering) (undeployed bool, err error) {

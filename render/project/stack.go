@@ -5,11 +5,13 @@ import (
 	"encoding/json"
 	"errors"
 	"io/fs"
+	"maps"
 	"slices"
 
 	"github.com/holdfast-k8s/holdfast/credentials"
 	"github.com/holdfast-k8s/holdfast/fingerprint"
 	"github.com/holdfast-k8s/holdfast/render"
+	"github.com/holdfast-k8s/holdfast/render/internal/layout"
 	"github.com/holdfast-k8s/holdfast/render/live"
 	"github.com/holdfast-k8s/holdfast/render/manifest"
 	"github.com/holdfast-k8s/holdfast/render/plan"
@@ -17,11 +19,10 @@ import (
 
 const (
 	// RenderedDir holds the last rendering, for review and for offline plans.
-	RenderedDir = "rendered"
+	RenderedDir = layout.RenderedDir
 	// ExportedDir holds what Export writes.
 	ExportedDir = "exported"
 
-	renderedRoster = "tokens.roster"
 	// keepInGit overrides a repository's own patterns, such as bin/ or *.env.
 	keepInGit = "# Written by holdfast. All of this directory belongs in git.\n!*\n.DS_Store\n"
 )
@@ -34,7 +35,7 @@ type Result struct {
 	Pending []credentials.Pending
 }
 
-// Preview renders the project as it is sealed now. It needs no key and stages no credential.
+// Preview renders the project as it is sealed now. It needs no key and queues no credential.
 func (p *Project) Preview() (*Result, error) {
 	inventory, err := p.Credentials.Inventory()
 	if err != nil {
@@ -107,32 +108,31 @@ func (p *Project) Seal(ctx context.Context, acceptPlaintext []string) (*Result, 
 	return p.Preview()
 }
 
-// RenderStack is Seal, and also stages rendered/.
+// RenderStack is Seal, and also queues rendered/.
 func (p *Project) RenderStack(ctx context.Context, acceptPlaintext []string) (*Result, error) {
 	result, err := p.Seal(ctx, acceptPlaintext)
 	if err != nil {
 		return nil, err
 	}
-	return result, p.stageRendered(result)
+	return result, p.queueRendered(result)
 }
 
-func (p *Project) stageRendered(result *Result) error {
+func (p *Project) queueRendered(result *Result) error {
 	files := result.Output.Files()
-	files["keyring.txt"], files[".gitignore"] = result.Rendering.Keyring, []byte(keepInGit)
-	if result.Rendering.Roster != nil {
-		files[renderedRoster] = result.Rendering.Roster
-	} else if name := RenderedDir + "/" + renderedRoster; p.workspace.exists(name) {
-		p.workspace.stageRemoval(name)
+	maps.Copy(files, result.Rendering.Files())
+	files[".gitignore"] = []byte(keepInGit)
+	if name := RenderedDir + "/" + layout.Roster; result.Rendering.Roster == nil && p.workspace.exists(name) {
+		p.workspace.queueRemoval(name)
 	}
-	return p.workspace.stageTree(RenderedDir, files)
+	return p.workspace.queueTree(RenderedDir, files)
 }
 
 // StalePaths returns the files that RenderStack would change, as far as that can be told without a key.
 func (p *Project) StalePaths(result *Result) ([]string, error) {
-	if err := p.stageRendered(result); err != nil {
+	if err := p.queueRendered(result); err != nil {
 		return nil, err
 	}
-	return append(p.Credentials.Unsettled(), p.workspace.stagedPaths()...), nil
+	return append(p.Credentials.Unsettled(), p.workspace.queuedPaths()...), nil
 }
 
 // Rendered returns what rendered/ holds. It is empty before the first render.
@@ -168,18 +168,18 @@ func (p *Project) lastRendered(asset string) (fingerprint.Fingerprint, bool) {
 		return fingerprint.Fingerprint{}, false
 	}
 	for group := range rendering.Manifests {
-		entries, _ := rendering.Entries(group) // one that is damaged knows nothing
+		entries, _ := rendering.Entries(group) // a damaged manifest lists nothing
 		if i := slices.IndexFunc(entries, func(e manifest.Entry) bool { return e.Asset == asset }); i >= 0 {
 			return entries[i].Fingerprint, true
 		}
 	}
-	// No manifest lists a tokens.csv whose last user was revoked, and that is knowledge too.
+	// A tokens.csv with no users is in no manifest, so its absence from a rendering means that it was empty.
 	return fingerprint.Fingerprint{}, asset == credentials.Tokens && len(rendering.Manifests) > 0
 }
 
-// Export stages exported/stack.json and each group's bundle and, with live delivery, its pointer and live bundle.
+// Export queues exported/stack.json and each group's bundle and, with live delivery, its pointer and live bundle.
 func (p *Project) Export(result *Result) error {
-	files := map[string][]byte{"stack.json": result.Output.Stack}
+	files := map[string][]byte{layout.Stack: result.Output.Stack}
 	for _, g := range result.Output.Groups {
 		bundle, err := g.Bundle(p.Credentials)
 		if err != nil {
@@ -196,5 +196,5 @@ func (p *Project) Export(result *Result) error {
 			return err
 		}
 	}
-	return p.workspace.stageTree(ExportedDir, files)
+	return p.workspace.queueTree(ExportedDir, files)
 }

@@ -71,7 +71,7 @@ func projectTemplates(w *workspace) (files templates.Files, base []byte, err err
 	return files, base, err
 }
 
-// loadTemplates parses the project's templates, after staging a copy of the built-in ones if it has none.
+// loadTemplates parses the project's templates, after queueing a copy of the built-in ones if it has none.
 func (p *Project) loadTemplates() error {
 	if p.templates != nil {
 		return nil
@@ -87,7 +87,7 @@ func (p *Project) loadTemplates() error {
 	return err
 }
 
-// UpgradeTemplates stages the built-in templates, merged three ways with the user's edits. On a conflict it stages
+// UpgradeTemplates queues the built-in templates, merged three ways with the user's edits. On a conflict it queues
 // nothing, and its error shows each one. It generates no credential. Call it before changing anything else, since a
 // new version has settings and credentials of its own.
 func (p *Project) UpgradeTemplates(ctx context.Context) error {
@@ -121,12 +121,12 @@ func (p *Project) UpgradeTemplates(ctx context.Context) error {
 	if own != nil && !p.workspace.holds(lockPath, lock) {
 		p.announceUpgrade()
 		if p.workspace.exists(config.SchemaFileName) {
-			p.workspace.stage(config.SchemaFileName, config.Schema())
+			p.workspace.queue(config.SchemaFileName, config.Schema())
 		}
 	}
-	p.workspace.stage(lockPath, lock)
+	p.workspace.queue(lockPath, lock)
 	if own == nil {
-		p.workspace.stage(templates.UserDataDir+"/.gitignore",
+		p.workspace.queue(templates.UserDataDir+"/.gitignore",
 			[]byte("# Directories such as bin/ and lib/ hold templates here, whatever the repository ignores.\n!*/\n"))
 	}
 	for _, path := range sortedPaths(own, merged) {
@@ -134,9 +134,9 @@ func (p *Project) UpgradeTemplates(ctx context.Context) error {
 		case sameFile(own, merged, path):
 			continue
 		case kept:
-			p.workspace.stage(path, []byte(text))
+			p.workspace.queue(path, []byte(text))
 		default:
-			p.workspace.stageRemoval(path)
+			p.workspace.queueRemoval(path)
 		}
 		if own != nil {
 			p.notef("Upgrading %s.", path)

@@ -18,13 +18,13 @@ import (
 	"github.com/holdfast-k8s/holdfast/render/internal/txn"
 )
 
-// workspace is a locked directory, and the changes that are staged for it.
+// workspace is a locked directory, and the changes that are queued for it.
 type workspace struct {
 	dir       string
 	files     fs.FS
 	exclusive bool
 	lock      io.Closer
-	staged    map[string]txn.Change
+	queued    map[string]txn.Change
 }
 
 func openWorkspace(ctx context.Context, dir string, exclusive bool, notify func(string)) (*workspace, error) {
@@ -36,7 +36,7 @@ func openWorkspace(ctx context.Context, dir string, exclusive bool, notify func(
 	if err != nil {
 		return nil, fmt.Errorf("cannot use the directory %s: %w; check --dir", dir, err)
 	}
-	w := &workspace{dir: dir, exclusive: exclusive, lock: lock, staged: map[string]txn.Change{}}
+	w := &workspace{dir: dir, exclusive: exclusive, lock: lock, queued: map[string]txn.Change{}}
 	if exclusive {
 		err = txn.Recover(dir)
 	}
@@ -80,24 +80,24 @@ func (w *workspace) holds(name string, data []byte) bool {
 	return err == nil && (bytes.Equal(old, data) || bytes.IndexByte(data, 0) < 0 && bytes.Equal(withoutCR(old), withoutCR(data)))
 }
 
-// stage notes a file to write, unless it is already there.
-func (w *workspace) stage(name string, data []byte) {
+// queue notes a file to write, unless it is already there.
+func (w *workspace) queue(name string, data []byte) {
 	if w.holds(name, data) {
-		delete(w.staged, name)
+		delete(w.queued, name)
 		return
 	}
-	w.staged[name] = txn.Change{Path: name, Data: append([]byte{}, data...), Mode: 0o644}
+	w.queued[name] = txn.Change{Path: name, Data: append([]byte{}, data...), Mode: 0o644}
 }
 
-func (w *workspace) stageRemoval(name string) { w.staged[name] = txn.Change{Path: name} }
+func (w *workspace) queueRemoval(name string) { w.queued[name] = txn.Change{Path: name} }
 
-// stageTree makes dir hold files. Its subdirectories are holdfast's alone, so what else is in them goes.
-func (w *workspace) stageTree(dir string, files map[string][]byte) error {
-	// Reading the files and listing them each take a good part of a run that changes nothing.
-	var staging sync.WaitGroup
-	staging.Go(func() {
+// queueTree makes dir hold files. Any other file in a subdirectory is removed, since only holdfast writes there.
+func (w *workspace) queueTree(dir string, files map[string][]byte) error {
+	// Comparing the files and listing the directory are most of a run that changes nothing, so they run side by side.
+	var queueing sync.WaitGroup
+	queueing.Go(func() {
 		for name, data := range files {
-			w.stage(path.Join(dir, name), data)
+			w.queue(path.Join(dir, name), data)
 		}
 	})
 	var unwanted []string
@@ -114,29 +114,29 @@ func (w *workspace) stageTree(dir string, files map[string][]byte) error {
 		}
 		return nil
 	})
-	staging.Wait()
+	queueing.Wait()
 	for _, name := range unwanted {
-		w.stageRemoval(name)
+		w.queueRemoval(name)
 	}
 	return err
 }
 
-func (w *workspace) stagedPaths() []string { return slices.Sorted(maps.Keys(w.staged)) }
+func (w *workspace) queuedPaths() []string { return slices.Sorted(maps.Keys(w.queued)) }
 
 func (w *workspace) commit() error {
 	if !w.exclusive {
 		return errors.New("the project was opened for reading")
 	}
 	var changes []txn.Change
-	for _, name := range w.stagedPaths() {
-		changes = append(changes, w.staged[name])
+	for _, name := range w.queuedPaths() {
+		changes = append(changes, w.queued[name])
 	}
-	clear(w.staged)
+	clear(w.queued)
 	return txn.Commit(w.dir, changes)
 }
 
-// writeNew runs stage on dir, which it creates if need be, and commits what that stages.
-func writeNew(ctx context.Context, dir string, stage func(*workspace) error) (err error) {
+// writeNew runs fill on dir, which it creates if need be, and commits what that queues.
+func writeNew(ctx context.Context, dir string, fill func(*workspace) error) (err error) {
 	if _, statErr := os.Stat(dir); errors.Is(statErr, fs.ErrNotExist) {
 		if err := os.MkdirAll(filepath.Clean(dir), 0o755); err != nil {
 			return err
@@ -152,7 +152,7 @@ func writeNew(ctx context.Context, dir string, stage func(*workspace) error) (er
 		return err
 	}
 	defer w.lock.Close()
-	if err := stage(w); err != nil {
+	if err := fill(w); err != nil {
 		return err
 	}
 	return w.commit()

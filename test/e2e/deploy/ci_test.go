@@ -84,7 +84,7 @@ func (r *role) firstDeploy(t *testing.T, c checkout) {
 	c.aws.follow(r.with(r.planning, r.deploying))
 	imageless := c.clone()
 	imageless.Replace("cluster.yaml", "amiId: "+moto.Image, "")
-	imageless.refuses("up", moto.Image)
+	imageless.refuses("up", "aws ssm get-parameter")
 
 	// A change set that cannot be executed leaves an empty stack, which the next attempt uses.
 	c.aws.follow(r.with(r.planning, r.deploying, iam.Policy{

@@ -51,7 +51,7 @@ func refusedSettings(t *testing.T, c checkout) {
 		{"etcd:", "externalDNSName: k8s.example.com\netcd:", []string{"apiserver.pem is due for reissue", "render credentials"}},
 		{"etcd:", "internalDomainName: other.internal\netcd:", []string{"the name of etcd-0", "internalDomainName"}},
 		{"/clusters", "/elsewhere", []string{"set it back to s3://example-assets/clusters"}},
-		{"amiId: " + moto.Image, "", []string{"has no amiId", "add the line `amiId: " + moto.Image + "`"}},
+		{"amiId: " + moto.Image, "", []string{"has no amiId", "aws ssm get-parameter --region us-west-2 --name /aws/service/debian/"}},
 		{"kmsKeyArn: " + c.aws.key, "", []string{"local key", "holdfast rekey"}},
 		{c.aws.key, c.aws.CreateKey(t), []string{"holdfast rekey"}},
 	} {
