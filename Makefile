@@ -6,8 +6,9 @@ SHELL := bash
 with_tools = tools=$$(test/tools.sh); export PATH=$$tools:$$PATH;
 FUZZTIME ?= 30s
 
+# Without cgo, the agent runs on a node whatever C library that has.
 build:
-	go build -o bin/ ./cmd/holdfast
+	CGO_ENABLED=0 go build -o bin/ ./cmd/holdfast ./cmd/holdfast-agent
 
 demo: build
 	go build -o bin/ filippo.io/age/cmd/age

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Shows holdfast's main job in a temporary directory, with a local key and no AWS. `make demo` puts holdfast and age
-# on PATH.
+# Shows holdfast's main job in a temporary directory, with a local key and no AWS. `make demo` puts holdfast,
+# holdfast-agent and age on PATH.
 set -euo pipefail
 
 work=$(mktemp -d)
@@ -17,6 +17,7 @@ run() {
 say "Start a project, and render its credentials and stack."
 run holdfast init --cluster-name demo --region us-west-2
 run holdfast render --generate-ca
+run head -n 1 templates.lock
 
 say "Encrypt every secret again, under new keys. No node is replaced."
 run holdfast rekey --new-keys 2>/dev/null | sed '/^$/,$d'
@@ -31,3 +32,19 @@ run holdfast update --export
 awk '/^- path/ { wanted = /install-credentials$/ } wanted && sub(/^   /, "")' rendered/controller/cloud-config.yaml >install-credentials
 run env HOLDFAST_ROOT=node HOLDFAST_BUNDLE=exported/bundles/controller.tar bash install-credentials
 run cat node/etc/kubernetes/auth/tokens.csv
+
+say "Switch to live delivery. That replaces each node once."
+echo 'credentialDelivery: live' >>cluster.yaml
+run holdfast render stack | cut -d, -f1
+
+say "Give a new controller its credentials, as its agent would."
+run holdfast update --export
+run env HOLDFAST_ROOT=live-node holdfast-agent sync --from exported --group controller
+
+say "Add a user and revoke another. No node is replaced, and nothing restarts."
+run holdfast auth-token add bob --groups dev
+run holdfast auth-token revoke alice
+run holdfast render stack
+run holdfast update --export
+run env HOLDFAST_ROOT=live-node holdfast-agent sync --from exported --group controller
+run cat live-node/etc/kubernetes/auth/tokens.csv
