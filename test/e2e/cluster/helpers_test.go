@@ -20,6 +20,8 @@ import (
 	"github.com/holdfast-k8s/holdfast/test/e2e/rig"
 )
 
+func TestMain(m *testing.M) { rig.Main(m) }
+
 const selfReviews = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 
 // client reaches the API through the load balancer.

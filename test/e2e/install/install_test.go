@@ -4,6 +4,7 @@ package install
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -13,12 +14,22 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast-k8s/holdfast/test/internal/harness"
+	"github.com/holdfast-k8s/holdfast/test/internal/offline"
 )
 
 const (
 	module  = "github.com/holdfast-k8s/holdfast"
 	version = "v0.0.1"
 )
+
+func TestMain(m *testing.M) {
+	offline.Main(m, func() error {
+		// These tests serve every module from the cache, also those that a build does not need.
+		download := exec.Command("go", "mod", "download")
+		download.Stderr = os.Stderr
+		return download.Run()
+	})
+}
 
 // build runs a script with the developer's own Go settings and caches.
 func build(p *harness.Project, script string, env ...string) string {
@@ -66,7 +77,6 @@ func TestGoInstallFromAGitURLRunsTheQuickStart(t *testing.T) {
 	repository, user := release(t), harness.New(t)
 	// A module cache of its own keeps this made-up version out of the developer's, which serves the dependencies.
 	cache := build(user, "go env GOMODCACHE")
-	build(repository, "go mod download")
 	build(user, "go install "+module+"/cmd/holdfast@"+version,
 		"GOBIN="+user.Path("bin"), "GOMODCACHE="+user.Path("modules"), "GOFLAGS=-modcacherw -trimpath", "CGO_ENABLED=0",
 		"GOPROXY=file://"+cache+"/cache/download", "GOPRIVATE="+module, "GONOPROXY="+module, "GOSUMDB=off",

@@ -21,6 +21,8 @@ import (
 	"github.com/holdfast-k8s/holdfast/test/internal/kubeaws"
 )
 
+func TestMain(m *testing.M) { rig.Main(m) }
+
 func TestABootedClusterAcceptsTheOldCredentials(t *testing.T) {
 	const commentedOut = "#a-token-that-its-owner-thought-revoked"
 	r := rig.New(t)

@@ -17,8 +17,6 @@ import (
 	"github.com/holdfast-k8s/holdfast/test/internal/kubeaws"
 )
 
-func TestMain(m *testing.M) { harness.Main(m) }
-
 func TestAgainstMoto(t *testing.T) {
 	aws := moto.Start(t, moto.Options{})
 	key := aws.CreateKey(t)

@@ -1,6 +1,7 @@
 """Runs moto with those of its differences from AWS mended that would stop the rendered stack.
 
-Prints the URL that it listens on. GET /holdfast/calls lists the AWS calls made so far.
+Prints the URL that it listens on. GET /holdfast/calls lists the AWS calls made so far, and POST
+/holdfast/roll-back undoes the last update of the stack that its body names.
 """
 
 import json
@@ -17,15 +18,18 @@ from wsgiref.types import StartResponse
 from moto.autoscaling.models import FakeAutoScalingGroup, autoscaling_backends
 from moto.cloudformation import models, parsing
 from moto.elbv2.models import FakeLoadBalancer
+from moto.iam.models import Role
 from moto.moto_server.werkzeug_app import (
     DomainDispatcherApplication,
     create_backend_app,
 )
-from moto.ssm.models import SimpleSystemManagerBackend
+from moto.ssm.models import Parameter, SimpleSystemManagerBackend, ssm_backends
 from werkzeug.serving import make_server
 
 Json = dict[str, Any]
 IMAGE = "ami-12c6146b"
+# The change sets that have been executed and not rolled back, by the name of their stack.
+executed: dict[str, list[models.ChangeSet]] = {}
 
 
 def mend_load_balancer_type() -> None:
@@ -78,18 +82,72 @@ def mend_update_in_place() -> None:
 
 def mend_change_set() -> None:
     """moto leaves a stack's outputs and parameters behind when it executes a change set."""
-    apply = models.ChangeSet.apply
 
-    def apply_to_stack(change_set: models.ChangeSet) -> None:
-        apply(change_set)
-        stack = change_set.stack
-        stack.template_dict, stack.parameters = (
-            change_set.template_dict,
-            change_set.parameters,
-        )
-        stack.output_map = stack._create_output_map()
+    def apply(change_set: models.ChangeSet) -> None:
+        install(change_set)
+        executed.setdefault(change_set.stack_name, []).append(change_set)
 
-    patch(models.ChangeSet, "apply", apply_to_stack)
+    patch(models.ChangeSet, "apply", apply)
+
+
+def install(change_set: models.ChangeSet) -> None:
+    stack = change_set.stack
+    stack.resource_map.resolved_parameters.clear()
+    stack.resource_map.update(change_set.template_dict, change_set.parameters)
+    stack.template, stack.template_dict = change_set.template, change_set.template_dict
+    stack.parameters = change_set.parameters
+    stack.output_map = stack._create_output_map()
+
+
+def roll_back(stack_name: str) -> None:
+    """No update ever fails in moto."""
+    stack = executed[stack_name].pop().stack
+    stack._add_stack_event("UPDATE_ROLLBACK_IN_PROGRESS", resource_status_reason="The test failed the update")
+    install(executed[stack_name][-1])
+    stack.status = "UPDATE_ROLLBACK_COMPLETE"
+    stack._add_stack_event(stack.status)
+
+
+def mend_parameter_update() -> None:
+    """moto deletes and remakes an SSM parameter, and misses a change that reaches one through Fn::Sub."""
+    compare = parsing.ResourceMap.build_resource_diff
+
+    def compare_values(resources: parsing.ResourceMap, template: Json, parameters: Json | None = None) -> Json:
+        names = compare(resources, template, parameters)
+        for name, resource in template["Resources"].items():
+            if parameters and resource["Type"] == "AWS::SSM::Parameter" and name not in names["Add"] + names["Modify"]:
+                names["Modify"].append(name)
+        return names
+
+    def update(
+        original_resource: Parameter, cloudformation_json: Json, account_id: str, region_name: str, **_: str
+    ) -> Parameter:
+        name, value = original_resource.name, cloudformation_json["Properties"]["Value"]
+        if value == original_resource.value:
+            return original_resource
+        backend = ssm_backends[account_id][region_name]
+        return backend.put_parameter(name, "", value, "String", "", "", True, [], "text", None, None)
+
+    patch(parsing.ResourceMap, "build_resource_diff", compare_values)
+    patch(Parameter, "update_from_cloudformation_json", update)
+
+
+def mend_role_policies() -> None:
+    """moto keeps a role's inline policies in a form that it cannot return, and never updates them."""
+    create = Role.create_from_cloudformation_json
+
+    def set_policies(original_resource: Role, cloudformation_json: Json, **_: str) -> Role:
+        original_resource.policies = {
+            policy["PolicyName"]: json.dumps(policy["PolicyDocument"])
+            for policy in cloudformation_json["Properties"].get("Policies", [])
+        }
+        return original_resource
+
+    def create_with_policies(name: str, resource: Json, *args: str, **kwargs: str) -> Role:
+        return set_policies(create(name, resource, *args, **kwargs), resource)
+
+    patch(Role, "create_from_cloudformation_json", create_with_policies)
+    patch(Role, "update_from_cloudformation_json", set_policies)
 
 
 def mend_stack_under_review() -> None:
@@ -150,6 +208,10 @@ class Recorder:
             if environ["PATH_INFO"] == "/holdfast/calls":
                 start_response("200 OK", [("Content-Type", "application/json")])
                 return [json.dumps(self.calls).encode()]
+            if environ["PATH_INFO"] == "/holdfast/roll-back":
+                roll_back(body.decode())
+                start_response("200 OK", [])
+                return []
             self.calls.append(describe(environ, body))
             return list(self.moto(environ, start_response))
 
@@ -174,6 +236,8 @@ def main() -> None:
     mend_group_update()
     mend_update_in_place()
     mend_change_set()
+    mend_parameter_update()
+    mend_role_policies()
     mend_stack_under_review()
     mend_deletion()
     add_debian_image()

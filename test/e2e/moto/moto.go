@@ -24,6 +24,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast-k8s/holdfast/test/internal/offline"
 )
 
 const (
@@ -84,7 +86,7 @@ func Start(t testing.TB, options Options) *Server {
 	})
 	cmd := exec.Command(args[0], args[1:]...)
 	cmd.Dir, cmd.Stderr = dir, log
-	cmd.Env = append(os.Environ(), dummyAccount...)
+	cmd.Env = slices.Concat(os.Environ(), dummyAccount, offline.Environ())
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	stdout, err := cmd.StdoutPipe()
 	require.NoError(t, err)
@@ -131,6 +133,16 @@ func (s *Server) Calls(t testing.TB) []Call {
 	var calls []Call
 	require.NoError(t, json.NewDecoder(response.Body).Decode(&calls))
 	return calls
+}
+
+// RollBack returns a stack to the template and parameters that it had before its last update, as CloudFormation does when
+// an update fails.
+func (s *Server) RollBack(t testing.TB, stack string) {
+	t.Helper()
+	response, err := s.client.Post(s.URL+"/holdfast/roll-back", "text/plain", strings.NewReader(stack))
+	require.NoError(t, err)
+	defer response.Body.Close()
+	require.Equal(t, http.StatusOK, response.StatusCode, "rolling %s back", stack)
 }
 
 // CreateKey makes a KMS key and returns its ARN.

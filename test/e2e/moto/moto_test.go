@@ -8,7 +8,10 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/holdfast-k8s/holdfast/test/e2e/moto"
+	"github.com/holdfast-k8s/holdfast/test/internal/harness"
 )
+
+func TestMain(m *testing.M) { harness.Main(m) }
 
 // Tests that find no write, or few calls, mean something only if calls are seen.
 func TestCallsAreRecorded(t *testing.T) {

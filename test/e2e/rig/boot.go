@@ -155,6 +155,9 @@ func (r *Rig) launch(node *Node, userData string) *Node {
 	r.nodes = append(r.nodes, node)
 	r.mu.Unlock()
 	node.powerOn()
+	if node.group.targetGroup != nil {
+		node.register()
+	}
 	return node
 }
 
@@ -162,7 +165,7 @@ func (r *Rig) launch(node *Node, userData string) *Node {
 func (r *Rig) hosts() string {
 	services := []string{mirrorHost}
 	for _, region := range []string{Region, OtherRegion} {
-		for _, service := range []string{"autoscaling", "cloudformation", "ec2", "kms", "s3", Bucket + ".s3"} {
+		for _, service := range []string{"autoscaling", "cloudformation", "ec2", "kms", "ssm", "s3", Bucket + ".s3"} {
 			services = append(services, service+"."+region+".amazonaws.com")
 		}
 	}

@@ -6,21 +6,31 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
-	"net/url"
+	"net/http/httptest"
+	"net/http/httputil"
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/holdfast-k8s/holdfast/test/internal/iam"
 )
 
-var signedService = regexp.MustCompile(`Credential=[^/]*/[^/]*/[^/]*/([^/]*)/`)
-
-// SetOutage makes the named AWS services, such as "s3" and "kms", answer 503. With none, the outage ends.
-func (r *Rig) SetOutage(services ...string) {
+// SetOutage makes AWS answer nodes with 503, for services such as "ssm" or actions such as "s3:GetObject". With none,
+// the outage ends. holdfast's own commands are never affected, so that a test can deploy during an outage.
+func (r *Rig) SetOutage(servicesOrActions ...string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.outage = services
+	r.outage = servicesOrActions
+}
+
+// SetThrottling is like SetOutage, but each service answers with its own error for too many requests.
+func (r *Rig) SetThrottling(servicesOrActions ...string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.throttled = servicesOrActions
 }
 
 // DisableKMSKey refuses every later request that names the key. moto itself goes on using a disabled key.
@@ -30,100 +40,198 @@ func (r *Rig) DisableKMSKey(arn string) {
 	r.disabledKeys = append(r.disabledKeys, arn)
 }
 
+// TakeCalls counts, by IAM action, what commands have asked of AWS since it was last called. Node.Activity has a node's.
+func (r *Rig) TakeCalls() map[string]int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	counts := map[string]int{}
+	for _, action := range r.commandCalls {
+		counts[action]++
+	}
+	r.commandCalls = nil
+	return counts
+}
+
 // serve stands in front of moto and the mirror.
 func (r *Rig) serve(w http.ResponseWriter, request *http.Request) {
 	if request.Host == mirrorHost {
 		r.mirror.ServeHTTP(w, request)
 		return
 	}
-	signed := signedService.FindStringSubmatch(request.Header.Get("Authorization"))
-	body, err := io.ReadAll(request.Body)
-	if signed == nil || err != nil {
-		http.Error(w, "expected a signed AWS request", http.StatusBadRequest)
+	c, err := readCall(request)
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
 	}
-	request.Body = io.NopCloser(bytes.NewReader(body))
-	service := signed[1]
-	form, _ := url.ParseQuery(string(body)) // only the query APIs send a form
-	call := service + ":" + action(service, request, form)
+	// A machine is known by its address, since all have the same dummy AWS keys.
+	address, _, _ := net.SplitHostPort(request.RemoteAddr)
+	nodes := r.Nodes("")
+	switch i := slices.IndexFunc(nodes, func(n *Node) bool { return n.Address == address }); {
+	case i >= 0:
+		r.serveNode(w, c, nodes[i])
+	case address == servicesAddress:
+		r.serveCommand(w, c)
+	default:
+		c.deny(w, address+" is no instance")
+	}
+}
 
-	node := r.nodeAt(request.RemoteAddr)
-	if node != nil {
-		node.record(func(a *Activity) { a.Calls = append(a.Calls, call) })
+func (r *Rig) serveNode(w http.ResponseWriter, c *call, node *Node) {
+	node.record(func(a *Activity) { a.Calls = append(a.Calls, c.action) })
+	listed := func(names []string) bool {
+		return slices.Contains(names, c.service) || slices.Contains(names, c.action)
 	}
 	r.mu.Lock()
-	down := slices.Contains(r.outage, service)
-	disabled := slices.ContainsFunc(r.disabledKeys, func(arn string) bool { return bytes.Contains(body, []byte(arn)) })
+	down, throttled := listed(r.outage), listed(r.throttled)
 	r.mu.Unlock()
-
 	switch {
 	case down:
-		http.Error(w, "the rig has taken "+service+" down", http.StatusServiceUnavailable)
-	case node != nil && node.Group != "" && !slices.Contains(node.group.allowed, call):
-		refuse(w, "AccessDenied", "the role of "+node.Group+" does not allow "+call)
-	case service == "kms" && disabled:
-		w.Header().Set("Content-Type", "application/x-amz-json-1.1")
-		w.WriteHeader(http.StatusBadRequest)
-		fmt.Fprint(w, `{"__type": "DisabledException", "message": "the key is disabled"}`)
-	case node != nil && call == "cloudformation:SignalResource":
-		node.receiveSignal(w, form)
-	case node != nil && call == "autoscaling:SetInstanceHealth":
-		node.receiveHealth(w, form)
-	case node != nil && call == "ec2:AttachVolume":
-		r.attachVolume(w, node, form)
+		c.refuse(w, http.StatusServiceUnavailable, "ServiceUnavailable", "the rig has taken "+c.action+" down")
+	case throttled:
+		c.throttle(w)
+	case node.Group == "":
+		send(w, r.askMoto(c))
 	default:
-		r.toMoto.ServeHTTP(w, request)
+		r.serveInstance(w, c, node)
 	}
 }
 
-// action names a request as IAM does.
-func action(service string, request *http.Request, form url.Values) string {
-	if _, name, ok := strings.Cut(request.Header.Get("X-Amz-Target"), "."); ok {
-		return name
-	}
-	if service != "s3" {
-		return form.Get("Action")
-	}
-	if request.URL.RawQuery == "" && (request.Method == http.MethodGet || request.Method == http.MethodHead) {
-		return "GetObject"
-	}
-	return request.Method + " " + request.URL.RequestURI()
-}
-
-func (r *Rig) nodeAt(remote string) *Node {
-	address, _, _ := net.SplitHostPort(remote)
-	for _, node := range r.Nodes("") {
-		if node.Address == address {
-			return node
-		}
-	}
-	return nil
-}
-
-func (n *Node) receiveSignal(w http.ResponseWriter, form url.Values) {
-	got := [3]string{form.Get("StackName"), form.Get("LogicalResourceId"), form.Get("UniqueId")}
-	if want := [3]string{n.group.stack, n.group.logicalID, n.ID}; got != want {
-		refuse(w, "AccessDenied", fmt.Sprintf("got a signal for %v, not for %v", got, want))
+// serveInstance holds a call against the policy that the instance's role has now.
+func (r *Rig) serveInstance(w http.ResponseWriter, c *call, node *Node) {
+	g, err := r.tryGroup(node.Group)
+	if err != nil {
+		c.deny(w, err.Error())
 		return
 	}
-	n.record(func(a *Activity) { a.Signals = append(a.Signals, form.Get("Status")) })
+	for _, need := range r.needs(c, node, g) {
+		if !g.policy.Allows(need) {
+			node.record(func(a *Activity) { a.Denied = append(a.Denied, need.Action+" "+need.Resource) })
+			c.deny(w, fmt.Sprintf("the role of %s is not authorized to perform %s on %s", g.name, need.Action, need.Resource))
+			return
+		}
+	}
+	switch c.action {
+	case "cloudformation:SignalResource":
+		node.receiveSignal(w, c)
+	case "autoscaling:SetInstanceHealth":
+		node.receiveHealth(w, c)
+	case "ec2:AttachVolume":
+		r.attachVolume(w, node, c.form)
+	default:
+		answer := r.askMoto(c)
+		// S3 says that an object is missing only to those who may list the bucket.
+		if c.action == "s3:GetObject" && answer.Code == http.StatusNotFound &&
+			!g.policy.Allows(iam.Request{Action: "s3:ListBucket", Resource: "arn:aws:s3:::" + Bucket}) {
+			c.deny(w, "the role of "+g.name+" is not authorized to perform s3:ListBucket")
+			return
+		}
+		send(w, answer)
+	}
+}
+
+// serveCommand answers holdfast, which may do anything.
+func (r *Rig) serveCommand(w http.ResponseWriter, c *call) {
+	r.mu.Lock()
+	r.commandCalls = append(r.commandCalls, c.action)
+	operation := r.operation
+	r.mu.Unlock()
+	var answer *httptest.ResponseRecorder
+	switch c.action {
+	case "cloudformation:ExecuteChangeSet", "cloudformation:DeleteStack":
+		r.changeStack(func() { answer = r.askMoto(c) })
+		if operation != nil && answer.Code == http.StatusOK {
+			operation.begin()
+		}
+	case "cloudformation:DescribeStacks":
+		busy := operation != nil && operation.outlastsPoll()
+		if answer = r.askMoto(c); busy {
+			rewrite(answer, finalStatus.ReplaceAllString(answer.Body.String(), "_IN_PROGRESS</StackStatus>"))
+		}
+	case "autoscaling:DescribeAutoScalingGroups":
+		answer = r.askMoto(c)
+		rewrite(answer, instanceList.ReplaceAllStringFunc(answer.Body.String(), r.onlyBooted))
+	default:
+		answer = r.askMoto(c)
+	}
+	send(w, answer)
+}
+
+var (
+	finalStatus  = regexp.MustCompile(`_COMPLETE</StackStatus>`)
+	instanceList = regexp.MustCompile(`(?s)<Instances>.*?</Instances>`)
+	listMember   = regexp.MustCompile(`(?s)<member>.*?</member>`)
+)
+
+// onlyBooted drops the instances that exist in moto alone, for which a command would wait in vain. Nodes still see them:
+// to a controller they are instances that are slow to join.
+func (r *Rig) onlyBooted(instances string) string {
+	return listMember.ReplaceAllStringFunc(instances, func(instance string) string {
+		if slices.ContainsFunc(r.Nodes(""), func(n *Node) bool { return strings.Contains(instance, ">"+n.ID+"<") }) {
+			return instance
+		}
+		return ""
+	})
+}
+
+func (r *Rig) askMoto(c *call) *httptest.ResponseRecorder {
+	answer := httptest.NewRecorder()
+	r.mu.Lock()
+	disabled := c.service == "kms" && slices.Contains(r.disabledKeys, c.input.KeyID)
+	r.mu.Unlock()
+	if disabled {
+		c.refuse(answer, http.StatusBadRequest, "DisabledException", "the key is disabled")
+		return answer
+	}
+	proxy := httputil.ReverseProxy{
+		Rewrite: func(proxied *httputil.ProxyRequest) {
+			out := proxied.Out
+			out.URL.Scheme, out.URL.Host, _ = strings.Cut(r.moto.URL, "://")
+			// The launcher reads a body by its length.
+			out.Body, out.ContentLength, out.TransferEncoding = io.NopCloser(bytes.NewReader(c.body)), int64(len(c.body)), nil
+			if len(c.body) == 0 {
+				out.Body = nil
+			}
+			out.Header.Del("Expect")
+		},
+		// A node may die in the middle of a call.
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
+			http.Error(w, err.Error(), http.StatusBadGateway)
+		},
+	}
+	proxy.ServeHTTP(answer, c.Request)
+	return answer
+}
+
+func rewrite(answer *httptest.ResponseRecorder, body string) {
+	answer.Header().Del("Content-Length")
+	answer.Body = bytes.NewBufferString(body)
+}
+
+func send(w http.ResponseWriter, answer *httptest.ResponseRecorder) {
+	maps.Copy(w.Header(), answer.Header())
+	w.WriteHeader(answer.Code)
+	_, _ = answer.Body.WriteTo(w) // the caller may be gone
+}
+
+func (n *Node) receiveSignal(w http.ResponseWriter, c *call) {
+	got := [3]string{c.form.Get("StackName"), c.form.Get("LogicalResourceId"), c.form.Get("UniqueId")}
+	if want := [3]string{n.group.stack, n.group.logicalID, n.ID}; got != want {
+		c.deny(w, fmt.Sprintf("got a signal for %v, not for %v", got, want))
+		return
+	}
+	n.record(func(a *Activity) { a.Signals = append(a.Signals, c.form.Get("Status")) })
 	if n.options.Unawaited {
-		refuse(w, "ValidationError", "Stack "+n.group.stack+" is in CREATE_COMPLETE state and cannot be signaled")
+		c.refuse(w, http.StatusBadRequest, "ValidationError", "Stack "+n.group.stack+" is in CREATE_COMPLETE state and cannot be signaled")
 		return
 	}
 	fmt.Fprint(w, "<SignalResourceResponse/>")
 }
 
-func (n *Node) receiveHealth(w http.ResponseWriter, form url.Values) {
-	if form.Get("InstanceId") != n.ID {
-		refuse(w, "AccessDenied", "that is another instance")
+func (n *Node) receiveHealth(w http.ResponseWriter, c *call) {
+	if c.form.Get("InstanceId") != n.ID {
+		c.deny(w, "that is another instance")
 		return
 	}
-	n.record(func(a *Activity) { a.Health = form.Get("HealthStatus") })
+	n.record(func(a *Activity) { a.Health = c.form.Get("HealthStatus") })
 	fmt.Fprint(w, "<SetInstanceHealthResponse/>")
-}
-
-func refuse(w http.ResponseWriter, code, message string) {
-	w.WriteHeader(http.StatusBadRequest)
-	fmt.Fprintf(w, "<ErrorResponse><Error><Code>%s</Code><Message>%s</Message></Error></ErrorResponse>", code, message)
 }

@@ -10,19 +10,16 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"testing"
 
-	"github.com/gofrs/flock"
-
-	"github.com/holdfast-k8s/holdfast/fingerprint"
 	"github.com/holdfast-k8s/holdfast/test/internal/harness"
 )
 
 // host is what all rigs share.
 type host struct {
-	source   string // this package's directory
-	tools    string
-	images   string
-	holdfast string
+	source string // this package's directory
+	tools  string
+	images string
 }
 
 var prepareHost = sync.OnceValues(func() (h host, err error) {
@@ -37,22 +34,17 @@ var prepareHost = sync.OnceValues(func() (h host, err error) {
 		return h, err
 	}
 	removeAbandonedCgroups()
-
-	// One binary per checkout, which go build leaves alone while it is current.
-	h.holdfast = filepath.Join(h.images, "../bin", fingerprint.Of([]byte(h.source)).Short(), "holdfast")
-	if err := os.MkdirAll(filepath.Dir(h.holdfast), 0o755); err != nil {
-		return h, err
-	}
-	lock := flock.New(h.holdfast + ".lock")
-	if err := lock.Lock(); err != nil {
-		return h, err
-	}
-	defer lock.Close()
-	build := exec.Command("go", "build", "-o", h.holdfast, "../../../cmd/holdfast")
-	build.Dir = h.source
-	_, err = output(build)
-	return h, err
+	return h, nil
 })
+
+// Main installs and builds what rigs need, and runs a package's tests with no way off this machine. Call it from
+// TestMain.
+func Main(m *testing.M) {
+	if _, err := prepareHost(); err != nil {
+		panic(err)
+	}
+	harness.Main(m)
+}
 
 // output returns a command's standard output, trimmed. Its error holds both streams.
 func output(cmd *exec.Cmd) (string, error) {

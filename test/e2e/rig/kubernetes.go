@@ -92,7 +92,7 @@ func (r *Rig) DialAPI(ctx context.Context, _, _ string) (net.Conn, error) {
 
 func (r *Rig) controller() *Node {
 	r.t.Helper()
-	controllers := r.controllersInService()
+	controllers := slices.DeleteFunc(r.Nodes("controller"), func(n *Node) bool { return !n.inService.Load() })
 	require.NotEmpty(r.t, controllers, "no controller is in service")
 	return controllers[len(controllers)-1]
 }

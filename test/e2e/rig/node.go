@@ -36,6 +36,7 @@ type Node struct {
 	dir       string
 	volume    *volume
 	inService atomic.Bool
+	target    atomic.Pointer[target]
 	initPID   atomic.Int64
 
 	mu       sync.Mutex
@@ -64,10 +65,17 @@ type BootOptions struct {
 type Activity struct {
 	// Calls are IAM actions, such as kms:Decrypt.
 	Calls []string
+	// Denied has the action and the resource of each call that the node's role does not allow.
+	Denied []string
 	// Signals are SUCCESS or FAILURE.
 	Signals []string
 	// Health is the status that the node gave itself, if any.
 	Health string
+}
+
+// Count returns how often the node has called an action, such as ssm:GetParameter.
+func (a Activity) Count(action string) int {
+	return len(slices.DeleteFunc(slices.Clone(a.Calls), func(call string) bool { return call != action }))
 }
 
 func (n *Node) String() string { return strings.TrimSpace(n.Group + " " + n.ID) }
@@ -76,8 +84,12 @@ func (n *Node) String() string { return strings.TrimSpace(n.Group + " " + n.ID) 
 func (n *Node) Activity() Activity {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return Activity{slices.Clone(n.activity.Calls), slices.Clone(n.activity.Signals), n.activity.Health}
+	a := n.activity
+	return Activity{slices.Clone(a.Calls), slices.Clone(a.Denied), slices.Clone(a.Signals), a.Health}
 }
+
+// UserID returns the node's aws:userid, which is its role's ID and its own.
+func (n *Node) UserID() string { return n.group.roleID + ":" + n.ID }
 
 func (n *Node) record(change func(*Activity)) {
 	n.mu.Lock()
@@ -122,6 +134,7 @@ func (n *Node) Wait() *Node {
 	require.Equal(n.rig.t, []string{"SUCCESS"}, n.Activity().Signals, "signals of %s", n)
 	require.Equal(n.rig.t, "success", n.Run("systemctl show --value --property Result holdfast-boot"), "on %s", n)
 	n.inService.Store(true)
+	n.WaitHealthy()
 	return n
 }
 
@@ -138,6 +151,7 @@ func (n *Node) Terminate() {
 	n.rig.t.Helper()
 	n.rig.retire(n)
 	n.inService.Store(false)
+	n.deregister()
 	n.shutDown()
 	n.remove()
 }
@@ -162,6 +176,7 @@ func (n *Node) shutDown() {
 }
 
 func (n *Node) remove() {
+	n.deregister()
 	if n.process != nil {
 		_ = n.process.Kill() // it may have shut down
 		<-n.power().Done()

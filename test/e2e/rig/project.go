@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/holdfast-k8s/holdfast/render/config"
+	"github.com/holdfast-k8s/holdfast/test/internal/harness"
 )
 
 // Pool is the one pool of a project that Init makes.
@@ -76,20 +77,6 @@ func (r *Rig) parseConfig() (*config.Cluster, error) {
 	return config.Parse(config.FileName, data)
 }
 
-// Up deploys the stack and boots all its instances.
-func (r *Rig) Up() {
-	r.t.Helper()
-	r.Holdfast("up", "--force")
-	r.BootAll()
-}
-
-// Update updates the stack with any further flags, then rolls the nodes. It returns each replaced node's group.
-func (r *Rig) Update(flags ...string) []string {
-	r.t.Helper()
-	r.Holdfast(append([]string{"update", "--force"}, flags...)...)
-	return r.Roll()
-}
-
 // Holdfast runs the built binary, requires it to succeed, and returns its trimmed standard output.
 func (r *Rig) Holdfast(args ...string) string {
 	r.t.Helper()
@@ -110,6 +97,6 @@ func (r *Rig) Command(program string, args ...string) *exec.Cmd {
 	cmd := r.network.command(append([]string{"unshare", "--mount", "sh", "-c", script, hosts, program}, args...)...)
 	cmd.Dir = r.Dir
 	cmd.Env = append(awsEnvironment(), "HOME="+filepath.Join(r.work, "home"),
-		"PATH="+filepath.Dir(r.host.holdfast)+":"+os.Getenv("PATH"))
+		"PATH="+filepath.Dir(harness.Binary())+":"+os.Getenv("PATH"))
 	return cmd
 }

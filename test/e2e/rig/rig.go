@@ -9,8 +9,6 @@ import (
 	"log"
 	"net"
 	"net/http"
-	"net/http/httputil"
-	"net/url"
 	"os"
 	"path/filepath"
 	"sync"
@@ -46,15 +44,23 @@ type Rig struct {
 	network  *network
 	mirror   *mirror
 	moto     *moto.Server
-	toMoto   http.Handler
 	launched int
 	booted   map[string]bool
+
+	// deployed caches the stack's groups until the stack changes.
+	deployed struct {
+		sync.Mutex
+		groups []group
+	}
 
 	mu           sync.Mutex
 	nodes        []*Node
 	volumes      map[string]*volume
 	outage       []string
+	throttled    []string
 	disabledKeys []string
+	commandCalls []string
+	operation    *operation
 }
 
 // New starts moto and an empty network. Everything is removed when the test ends.
@@ -112,12 +118,6 @@ func (r *Rig) startServers(tlsConfig *tls.Config) {
 	}
 	// Connections cut by a dying node are no news.
 	quiet := log.New(io.Discard, "", 0)
-	target, err := url.Parse(r.moto.URL)
-	require.NoError(r.t, err)
-	proxy := httputil.NewSingleHostReverseProxy(target)
-	proxy.ErrorLog = quiet
-	r.toMoto = proxy
-
 	server := &http.Server{Handler: http.HandlerFunc(r.serve), ErrorLog: quiet}
 	r.t.Cleanup(func() { server.Close() })
 	for _, listener := range []net.Listener{

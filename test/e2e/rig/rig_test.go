@@ -21,6 +21,8 @@ import (
 	"github.com/holdfast-k8s/holdfast/test/e2e/rig"
 )
 
+func TestMain(m *testing.M) { rig.Main(m) }
+
 const endingVariable = "RIG_TEST_ENDING"
 
 // TestLeavesNothingBehind runs itself in a child process, which boots a machine and then ends badly.

@@ -32,7 +32,8 @@ func (r *Rig) Volume(group string) string {
 
 func (r *Rig) volumeOf(g group) *volume {
 	r.t.Helper()
-	id := r.physicalID(g.logicalID + "Volume")
+	id := g.volumeID
+	require.NotEmpty(r.t, id, "%s has no volume", g.name)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.volumes[id] == nil {

@@ -15,6 +15,8 @@ import (
 	"github.com/holdfast-k8s/holdfast/test/e2e/rig"
 )
 
+func TestMain(m *testing.M) { rig.Main(m) }
+
 const noAddOns = "kubeProxy: {enabled: false}\nkubeDns: {enabled: false}\n"
 
 // clients returns the kinds of client that a cluster has, with the credentials that they would hold now.

@@ -19,6 +19,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast-k8s/holdfast/test/e2e/rig"
+	"github.com/holdfast-k8s/holdfast/test/internal/harness"
 )
 
 const (
@@ -27,44 +30,15 @@ const (
 	patience = 3 * time.Minute
 )
 
-var binary string
+var binary = harness.Binary()
 
-func TestMain(m *testing.M) {
-	status, err := buildAndRun(m)
-	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
-	}
-	os.Exit(status)
-}
-
-func buildAndRun(m *testing.M) (int, error) {
-	tools, err := output(exec.Command(repository + "/test/tools.sh"))
-	if err != nil {
-		return 1, err
-	}
-	if err := os.Setenv("PATH", tools+":"+os.Getenv("PATH")); err != nil {
-		return 1, err
-	}
-	dir, err := os.MkdirTemp("", "holdfast-tokens-")
-	if err != nil {
-		return 1, err
-	}
-	defer os.RemoveAll(dir)
-	binary = filepath.Join(dir, "holdfast")
-	if _, err := output(exec.Command("go", "build", "-o", binary, repository+"/cmd/holdfast")); err != nil {
-		return 1, err
-	}
-	return m.Run(), nil
-}
+func TestMain(m *testing.M) { rig.Main(m) }
 
 // command runs a program in an empty directory, where it finds no project, no kubeconfig and no AWS account.
 func command(t *testing.T, program string, args ...string) *exec.Cmd {
 	cmd := exec.Command(program, args...)
 	cmd.Dir = t.TempDir()
-	cmd.Env = []string{
-		"PATH=" + os.Getenv("PATH"), "HOME=" + cmd.Dir, "AWS_ACCESS_KEY_ID=testing", "AWS_SECRET_ACCESS_KEY=testing",
-		"AWS_EC2_METADATA_DISABLED=true", "AWS_ENDPOINT_URL=http://aws.invalid",
-	}
+	cmd.Env = harness.Environ(cmd.Dir, "http://aws.invalid")
 	return cmd
 }
 

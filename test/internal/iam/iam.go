@@ -54,6 +54,9 @@ func Parse(document []byte) (Policy, error) {
 		if s.Effect != "Allow" && s.Effect != "Deny" || len(s.Action) == 0 || len(s.Resource) == 0 {
 			return nil, fmt.Errorf("a statement lacks its effect, action or resource: %+v", s)
 		}
+		if parsed.Version != "2012-10-17" && slices.ContainsFunc(s.Resource, variable.MatchString) {
+			return nil, fmt.Errorf("policy variables need the version 2012-10-17: %+v", s)
+		}
 		for operator := range s.Condition {
 			if _, known := wantsMatch[operator]; !known {
 				return nil, fmt.Errorf("the condition operator %s is not implemented", operator)
@@ -86,7 +89,22 @@ func (s Statement) covers(r Request) bool {
 			}
 		}
 	}
-	return matches(s.Action, "(?i)", r.Action) && matches(s.Resource, "", r.Resource)
+	return matches(s.Action, "(?i)", r.Action) && matches(r.fillIn(s.Resource), "", r.Resource)
+}
+
+var variable = regexp.MustCompile(`\$\{[^}]*\}`)
+
+// fillIn replaces policy variables, such as ${aws:userid}. A pattern with one that the request lacks matches nothing.
+func (r Request) fillIn(patterns list) (filled list) {
+	for _, pattern := range patterns {
+		for name, value := range r.Context {
+			pattern = strings.ReplaceAll(pattern, "${"+name+"}", value)
+		}
+		if !variable.MatchString(pattern) {
+			filled = append(filled, pattern)
+		}
+	}
+	return filled
 }
 
 func matches(patterns list, flags, text string) bool {

@@ -31,8 +31,18 @@ func TestAllows(t *testing.T) {
 	}
 }
 
+func TestAPolicyVariableStandsForTheCaller(t *testing.T) {
+	policy, err := iam.Parse([]byte(`{"Version": "2012-10-17", "Statement": [
+		{"Effect": "Allow", "Action": "s3:PutObject", "Resource": "status/${aws:userid}"}]}`))
+	require.NoError(t, err)
+	caller := map[string]string{"aws:userid": "AROA1:i-1"}
+	assert.True(t, policy.Allows(iam.Request{Action: "s3:PutObject", Resource: "status/AROA1:i-1", Context: caller}))
+	assert.False(t, policy.Allows(iam.Request{Action: "s3:PutObject", Resource: "status/AROA1:i-2", Context: caller}))
+	assert.False(t, policy.Allows(iam.Request{Action: "s3:PutObject", Resource: "status/${aws:userid}"}))
+}
+
 func TestWhatIsNotImplementedIsRefused(t *testing.T) {
-	for _, rest := range []string{`"NotResource": "a"`, `"Resource": "*", "Condition": {"Bool": {"a": "true"}}`} {
+	for _, rest := range []string{`"NotResource": "a"`, `"Resource": "${a}"`, `"Resource": "*", "Condition": {"Bool": {"a": "true"}}`} {
 		_, err := iam.Parse([]byte(`{"Statement": [{"Effect": "Allow", "Action": "*", ` + rest + `}]}`))
 		assert.Error(t, err, rest)
 	}
