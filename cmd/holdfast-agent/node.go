@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"fmt"
 	"log/slog"
@@ -81,7 +82,7 @@ func (s settings) installer(root string, kms bundle.KMS, log *slog.Logger) (inst
 	if root == "/" {
 		installer.Services = &services.Node{
 			Role: s.Role, APIServer: s.APIServer, EtcdMembers: s.EtcdMembers,
-			ReadFile: os.ReadFile, Dial: new(net.Dialer).DialContext, Systemctl: services.Systemctl,
+			Rand: rand.Reader, Dial: new(net.Dialer).DialContext, Systemctl: services.Systemctl,
 			Clock: installer.Clock, Log: log,
 		}
 	}

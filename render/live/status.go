@@ -33,6 +33,16 @@ type Status struct {
 	FailedAt time.Time `json:"failedAt,omitzero"`
 	// Message says what the instance is doing or waiting for, or what went wrong.
 	Message string `json:"message,omitempty"`
+	// Needs holds a rotation's last stage back. It does not keep an instance from being current.
+	Needs Needs `json:"needs,omitzero"`
+}
+
+// Needs says why an instance still needs the standby of a rotation: the key that is trusted, but not in use.
+type Needs struct {
+	CA                string `json:"ca,omitempty"`
+	ServiceAccountKey string `json:"serviceAccountKey,omitempty"`
+	// Until is when the need for that key ends, if only time must pass.
+	Until time.Time `json:"until,omitzero"`
 }
 
 // State is an instance's standing against its pointer.
@@ -67,6 +77,7 @@ func ParseStatus(text []byte) (Status, error) {
 		return Status{}, fmt.Errorf("the status %s", Printable(err.Error()))
 	}
 	s.Agent, s.TargetAgent, s.Message = Printable(s.Agent), Printable(s.TargetAgent), Printable(s.Message)
+	s.Needs.CA, s.Needs.ServiceAccountKey = Printable(s.Needs.CA), Printable(s.Needs.ServiceAccountKey)
 	return s, nil
 }
 

@@ -100,6 +100,10 @@ func (a *Agent) pass(ctx context.Context) error {
 		return upgradeErr
 	}
 	a.report(ctx, errors.Join(err, upgradeErr, a.pointerErr))
+	if err == nil && a.reported.Needs != (live.Needs{}) {
+		a.Services.HandOver(ctx)
+		return waitError{errors.New("a standby is still needed")}
+	}
 	return err
 }
 

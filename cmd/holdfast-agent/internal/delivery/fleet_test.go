@@ -230,6 +230,10 @@ func (n *node) status() (status live.Status) {
 
 func (n *node) IsRisky(c services.Change) bool { return len(c.Restarts()) > 0 }
 
+func (n *node) Needs() live.Needs { return live.Needs{} }
+
+func (n *node) HandOver(context.Context) {}
+
 func (n *node) Survey(context.Context, services.Change) []string { return []string{"app"} }
 
 func (n *node) AwaitsPeers(context.Context, services.Change, []string, int) (err error) {

@@ -29,6 +29,8 @@ type Services interface {
 	AwaitsPeers(ctx context.Context, c services.Change, healthy []string, want int) error
 	Reload(ctx context.Context, c services.Change, required []string) (proven bool, err error)
 	Restore(ctx context.Context, rejected services.Change, required []string) error
+	Needs() live.Needs
+	HandOver(context.Context)
 }
 
 // Installer changes one node's credentials. It needs AWS only to open a bundle.

@@ -42,6 +42,9 @@ func (a *Agent) status(obstacle error) live.Status {
 	if status.Manifest != a.pointer.Manifest || a.unsettled && obstacle != nil {
 		status.Target = a.pointer.Manifest
 	}
+	if a.Services != nil {
+		status.Needs = a.Services.Needs()
+	}
 	if obstacle != nil {
 		status.Message = live.Printable(obstacle.Error())
 	}

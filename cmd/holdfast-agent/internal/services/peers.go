@@ -2,7 +2,6 @@ package services
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"net"
 	"slices"
@@ -35,15 +34,11 @@ func (n *Node) AwaitsPeers(ctx context.Context, c Change, healthy []string, want
 // readyAPIServers asks each server behind the kubernetes Service, since one that has died stays listed for a while.
 func (n *Node) readyAPIServers(ctx context.Context) (ready int, err error) {
 	const path = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes"
-	text, err := n.fetch(ctx, request{url: n.APIServer + path, ca: "ca", as: "admin"})
-	if err != nil {
-		return 0, err
-	}
 	var slice struct {
 		Endpoints []struct{ Addresses []string }
 		Ports     []struct{ Port int }
 	}
-	if err := json.Unmarshal(text, &slice); err != nil || len(slice.Ports) == 0 {
+	if err := n.fetchJSON(ctx, request{url: n.APIServer + path, ca: "ca", as: "admin"}, &slice); err != nil || len(slice.Ports) == 0 {
 		return 0, err
 	}
 	for _, endpoint := range slice.Endpoints {

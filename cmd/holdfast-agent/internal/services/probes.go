@@ -90,7 +90,7 @@ func isAccepted(pair string) func(*Node, context.Context) error {
 
 // kubeletPair returns the certificate that kubelets share without TLS bootstrap, or else this kubelet's own.
 func (n *Node) kubeletPair() string {
-	if _, err := n.ReadFile(pki + "worker.crt"); err == nil {
+	if _, err := n.read(pki + "worker.crt"); err == nil {
 		return "worker"
 	}
 	return kubeletCertificate
@@ -123,7 +123,7 @@ func (n *Node) frontProxyIsTrusted(context.Context) error {
 }
 
 func (n *Node) usesEncryptionConfig(ctx context.Context) error {
-	config, err := n.ReadFile(encryptionConfig)
+	config, err := n.read(encryptionConfig)
 	if err != nil {
 		return err
 	}

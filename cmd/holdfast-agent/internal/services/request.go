@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -20,7 +21,7 @@ const (
 	kubeletCertificate = "/var/lib/kubelet/pki/kubelet-client-current.pem"
 )
 
-// request is a GET on a new connection, made with the files that are installed now.
+// request is a call on a new connection, made with the files that are installed now.
 type request struct {
 	url, serverName string
 	// ca names the CA that must have issued the server's certificate. Without one, any is accepted.
@@ -29,11 +30,23 @@ type request struct {
 	as string
 	// serving names the key pair that the server must present, if any.
 	serving string
+	// issuer, if set, must have signed the server's own certificate.
+	issuer *x509.Certificate
+	// post, if set, is JSON to send.
+	post []byte
 }
 
 func (n *Node) ask(ctx context.Context, r request) error {
 	_, err := n.fetch(ctx, r)
 	return err
+}
+
+func (n *Node) fetchJSON(ctx context.Context, r request, answer any) error {
+	text, err := n.fetch(ctx, r)
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(text, answer)
 }
 
 func (n *Node) fetch(ctx context.Context, r request) ([]byte, error) {
@@ -43,11 +56,15 @@ func (n *Node) fetch(ctx context.Context, r request) ([]byte, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	get, err := http.NewRequestWithContext(ctx, http.MethodGet, r.url, nil)
+	call, err := http.NewRequestWithContext(ctx, http.MethodGet, r.url, bytes.NewReader(r.post))
 	if err != nil {
 		return nil, err
 	}
-	response, err := (&http.Transport{DialContext: n.Dial, TLSClientConfig: config, DisableKeepAlives: true}).RoundTrip(get)
+	if r.post != nil {
+		call.Method = http.MethodPost
+		call.Header.Set("Content-Type", "application/json")
+	}
+	response, err := (&http.Transport{DialContext: n.Dial, TLSClientConfig: config, DisableKeepAlives: true}).RoundTrip(call)
 	// Port numbers would make each try's message differ.
 	if network, ok := errors.AsType[*net.OpError](err); ok {
 		err = network.Err
@@ -56,7 +73,10 @@ func (n *Node) fetch(ctx context.Context, r request) ([]byte, error) {
 		return nil, fmt.Errorf("%s: %w", r.url, err)
 	}
 	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
+	if r.issuer != nil && response.TLS.PeerCertificates[0].CheckSignatureFrom(r.issuer) != nil {
+		return nil, errors.New("an API server still has a certificate from it")
+	}
+	if response.StatusCode != http.StatusOK && response.StatusCode != http.StatusCreated {
 		if r.as != "" {
 			return nil, fmt.Errorf("%s answers %s to the certificate %s", r.url, response.Status, r.as)
 		}
@@ -96,7 +116,7 @@ func (n *Node) tlsConfig(r request) (config *tls.Config, err error) {
 }
 
 func (n *Node) roots(ca string) (*x509.CertPool, error) {
-	text, err := n.ReadFile(pki + ca + ".crt")
+	text, err := n.read(pki + ca + ".crt")
 	pool := x509.NewCertPool()
 	if err == nil && !pool.AppendCertsFromPEM(text) {
 		err = fmt.Errorf("%s.crt holds no certificate", pki+ca)
@@ -109,8 +129,8 @@ func (n *Node) keyPair(name string) (tls.Certificate, error) {
 	if name == kubeletCertificate {
 		certificatePath, keyPath = name, name
 	}
-	certificate, certificateErr := n.ReadFile(certificatePath)
-	key, keyErr := n.ReadFile(keyPath)
+	certificate, certificateErr := n.read(certificatePath)
+	key, keyErr := n.read(keyPath)
 	if err := errors.Join(certificateErr, keyErr); err != nil {
 		return tls.Certificate{}, err
 	}

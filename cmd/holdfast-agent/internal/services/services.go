@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net"
+	"os"
 	"slices"
 	"time"
 
@@ -25,12 +27,18 @@ type Node struct {
 	// EtcdMembers has each member's host name.
 	EtcdMembers []string
 
-	ReadFile  func(path string) ([]byte, error)
+	// Root is put before every path. It is empty on a node.
+	Root      string
+	Rand      io.Reader
 	Dial      func(ctx context.Context, network, address string) (net.Conn, error)
 	Systemctl func(ctx context.Context, args ...string) (string, error)
 	Clock     clock.Clock
 	Log       *slog.Logger
+
+	handover handover
 }
+
+func (n *Node) read(path string) ([]byte, error) { return os.ReadFile(n.Root + path) }
 
 // Change is a step from one live manifest to another.
 type Change struct{ Before, After manifest.Manifest }

@@ -3,7 +3,6 @@ package services_test
 import (
 	"context"
 	"errors"
-	"io/fs"
 	"log/slog"
 	"net"
 	"net/http"
@@ -40,7 +39,7 @@ func newWorker(t *testing.T) *worker {
 	t.Cleanup(kubelet.Close)
 	w.Node = services.Node{
 		Role: "worker", Log: slog.New(slog.DiscardHandler),
-		ReadFile: func(string) ([]byte, error) { return nil, fs.ErrNotExist },
+		Root: t.TempDir(),
 		Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, network, kubelet.Listener.Addr().String())
 		},

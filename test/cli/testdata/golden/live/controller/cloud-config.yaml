@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://assets/clusters/demo/bundles/controller/f685f21bc7a59ac14d57c230e5ba5f865ffbca1f2ba4bc278ebd7772d67d7a4d.tar'
+   BUNDLE_URL='s3://assets/clusters/demo/bundles/controller/680d1dc50d340addd2778bd6c4ee8ea5207c5f6fff01fa632ed7e982fddfd322.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='f685f21bc7a59ac14d57c230e5ba5f865ffbca1f2ba4bc278ebd7772d67d7a4d'
+   MANIFEST_SHA256='680d1dc50d340addd2778bd6c4ee8ea5207c5f6fff01fa632ed7e982fddfd322'
    REGION='us-west-2'
    ROLE='controller'
    set -euo pipefail

@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://assets/clusters/demo/bundles/web/65c154d25fc5b8b4218cb97e84bae961dbe86c42afb88dc91aeddeafd2ae50a7.tar'
+   BUNDLE_URL='s3://assets/clusters/demo/bundles/web/8691473afcebb65299a2f777f9864d84119e6f279870e17b6ef0c6e46647760d.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='65c154d25fc5b8b4218cb97e84bae961dbe86c42afb88dc91aeddeafd2ae50a7'
+   MANIFEST_SHA256='8691473afcebb65299a2f777f9864d84119e6f279870e17b6ef0c6e46647760d'
    REGION='us-west-2'
    ROLE='worker'
    set -euo pipefail
