@@ -7,107 +7,54 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/holdfast-k8s/holdfast/credentials/internal/canonical"
+	"github.com/holdfast-k8s/holdfast/credentials/internal/catalog"
 	"github.com/holdfast-k8s/holdfast/credentials/keyring"
-	"github.com/holdfast-k8s/holdfast/fingerprint"
 )
 
 // Check reports, without a key, everything that is damaged, lost or mismatched.
 func (s *Store) Check() error {
-	if s.ring == nil {
+	if s.vault.Ring == nil {
 		return ErrNoCredentials
 	}
-	return errors.Join(s.checkKeyring(), s.checkFiles(), s.checkPairs())
+	return errors.Join(s.checkKeyring(), s.vault.Check())
 }
 
 func (s *Store) checkKeyring() error {
-	switch {
-	case s.ring.Cluster != s.spec.Cluster:
+	switch ring := s.vault.Ring; {
+	case ring.Cluster != s.spec.Cluster:
 		return fmt.Errorf("%s belongs to the cluster %q; set clusterName back or, to start a new stack with these "+
-			"credentials, run `holdfast rekey`", keyring.Path, s.ring.Cluster)
-	case !s.ring.Matches(s.spec.Wrapping):
+			"credentials, run `holdfast rekey`", keyring.Path, ring.Cluster)
+	case !ring.Matches(s.spec.Wrapping):
 		return fmt.Errorf("%s is not wrapped by the keys that cluster.yaml names (kmsKeyArn, additionalKmsKeyArns, "+
 			"recoveryRecipients); run `holdfast rekey`, or set them back", keyring.Path)
 	}
 	return nil
 }
 
-func (s *Store) checkFiles() error {
-	var faults []error
-	for _, name := range slices.Sorted(maps.Keys(s.damaged)) {
-		faults = append(faults, s.damaged[name])
-	}
-	for _, name := range s.ring.Assets {
-		// Deleting a secret file that no node uses any more is how it is retired.
-		a := assetNamed(name)
-		if retired := a.row == nil && s.spec.Custom[name] == nil; !retired && s.absent(a) {
-			faults = append(faults, s.absence(a))
-		}
-	}
-	return errors.Join(faults...)
-}
-
-// absent reports whether there is no sign of an asset: no file, not even a damaged one, and no plaintext to seal.
-func (s *Store) absent(a asset) bool {
-	return !s.exists(a) && s.damaged[a.name] == nil && !s.hasCopy(a)
-}
-
-// absence explains why an asset cannot be used.
-func (s *Store) absence(a asset) error {
-	switch {
-	case s.damaged[a.name] != nil:
-		return s.damaged[a.name]
-	case s.hasCopy(a):
-		return fmt.Errorf("%s is not sealed yet; run `holdfast render stack`", a.plaintextPath())
-	case s.listed(a) || a.standby && s.stage(a.row) > 0 || a.kind == KindFingerprintKey:
-		return fmt.Errorf("%s is missing, and holdfast never makes up a replacement; restore it from git, or run `holdfast recover`", a.path())
-	case a.row == nil:
-		return fmt.Errorf("%s does not exist; put the secret in %s, or pipe it to `holdfast credentials set %s`",
-			a.path(), a.plaintextPath(), a.name)
-	case a.standby || !a.row.needed(s.spec) || a.kind == KindTokens:
-		return fmt.Errorf("%s does not exist; `holdfast show credentials` lists what does", a.path())
-	}
-	return fmt.Errorf("%s does not exist yet; run `holdfast render credentials`", a.path())
-}
-
-func (s *Store) checkPairs() error {
-	var faults []error
-	for _, key := range builtIn {
-		if key.kind != KindPrivateKey || !s.exists(key) {
-			continue
-		}
-		public := key.row.assets(key.standby)[0]
-		if !s.exists(public) || s.sealed[key.name].Summary == summaryPublicKey+fingerprint.Of(s.public[public.name].keyInfo).String() {
-			continue
-		}
-		remedy := "restore whichever changed from git"
-		if key.row.kind == leafRow {
-			remedy += fmt.Sprintf(", or run `holdfast renew %s` to certify the key", key.row.name)
-		}
-		faults = append(faults, fmt.Errorf("the key %s does not match %s; %s", key.path(), public.path(), remedy))
-	}
-	return errors.Join(faults...)
-}
-
-// checkComplete is Check, and also requires everything that the nodes need.
+// checkComplete is Check, and also requires everything that the nodes need, in a form that they can use.
 func (s *Store) checkComplete() error {
 	if err := s.Check(); err != nil {
 		return err
 	}
 	var faults []error
-	for _, a := range builtIn {
-		if a.row.needed(s.spec) && a.kind != KindTokens && (!a.standby || s.stage(a.row) > 0) && s.absent(a) {
-			faults = append(faults, s.absence(a))
+	for _, a := range s.catalog.Assets {
+		needed := a.Row.Needed && a.Kind != catalog.KindTokens && (!a.Standby || s.vault.Stage(a.Row) > 0)
+		switch file := s.vault.Sealed(a); {
+		case needed && s.vault.Absent(a):
+			faults = append(faults, s.vault.Unavailable(a))
+		case file == nil:
+		case file.Summary == canonical.SummaryFreeForm && s.spec.Bootstrap == BootstrapExpiring:
+			faults = append(faults, fmt.Errorf("%s is not in the id.secret format that tlsBootstrap.mode: expiring needs; "+
+				"finish `holdfast rotate %s` in static mode first", a.Path(), BootstrapToken))
+		case file.Summary == canonical.SummaryExpiring && !s.spec.Live:
+			faults = append(faults, fmt.Errorf("%s has tokens that expire, which would work for ever without credentialDelivery: live; "+
+				"set that, or revoke the users that `holdfast auth-token list` shows with an expiry", a.Path()))
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.spec.Custom)) {
-		if a := assetNamed(name); s.absent(a) {
-			faults = append(faults, s.absence(a))
-		}
-	}
-	for _, a := range builtIn {
-		if file := s.sealed[a.name]; s.spec.Bootstrap == BootstrapExpiring && file != nil && file.Summary == summaryFreeForm {
-			faults = append(faults, fmt.Errorf("%s is not in the id.secret format that tlsBootstrap.mode: expiring needs; "+
-				"finish `holdfast rotate %s` in static mode first", a.path(), BootstrapToken))
+		if a := s.catalog.Asset(name); s.vault.Absent(a) {
+			faults = append(faults, s.vault.Unavailable(a))
 		}
 	}
 	return errors.Join(faults...)
@@ -115,13 +62,13 @@ func (s *Store) checkComplete() error {
 
 // Verify decrypts every secret and checks it against its fingerprint, its certificate and the roster.
 func (s *Store) Verify(ctx context.Context) error {
-	if err := s.unlock(ctx); err != nil {
+	if err := s.vault.Unlock(ctx); err != nil {
 		return err
 	}
 	var faults []error
-	for _, a := range s.existing() {
-		if a.isSecret() {
-			_, err := s.open(a)
+	for _, a := range s.vault.Existing() {
+		if a.IsSecret() {
+			_, err := s.vault.Open(a)
 			faults = append(faults, err)
 		}
 	}
@@ -142,31 +89,22 @@ type Pending struct {
 
 // Pending lists plaintext edits that are not sealed yet and certificates that are due for reissue. It needs no key.
 func (s *Store) Pending() ([]Pending, error) {
-	copies, err := s.plaintextCopies()
+	copies, err := s.copies.All()
 	if err != nil {
 		return nil, err
 	}
 	var pending []Pending
 	for _, c := range copies {
-		if reason := s.copyState(c).reason(); reason != "" {
-			pending = append(pending, Pending{Asset: c.asset.name, Reason: reason, Roles: s.holders(c.asset)})
+		if reason := s.copies.State(c).Pending(); reason != "" {
+			pending = append(pending, Pending{Asset: c.Asset.Name, Reason: reason, Roles: s.holders(c.Asset)})
 		}
 	}
-	for i := range table {
-		if r := &table[i]; r.kind == leafRow {
-			if reason := s.dueReason(r); reason != "" {
-				pending = append(pending, Pending{r.public().name, "is due for reissue: " + reason, s.holders(r.public()), true})
-			}
+	for _, leaf := range s.catalog.Leaves() {
+		if reason := s.issuer.Due(leaf); reason != "" {
+			pending = append(pending, Pending{leaf.Public().Name, "is due for reissue: " + reason, s.holders(leaf.Public()), true})
 		}
 	}
 	return pending, nil
 }
 
-// dueReason says why a leaf is no longer what the settings ask for.
-func (s *Store) dueReason(leaf *row) string {
-	certificate, issuer := leaf.public(), mustRow(leaf.issuer).public()
-	if !leaf.needed(s.spec) || !s.exists(certificate) || !s.exists(issuer) {
-		return ""
-	}
-	return leaf.profile(s.spec).Difference(s.public[certificate.name].certificates[0], s.public[issuer.name].certificates[0])
-}
+func (s *Store) holders(a catalog.Asset) []Role { return convertRoles[Role](s.vault.Holders(a)) }

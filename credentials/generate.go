@@ -2,16 +2,13 @@ package credentials
 
 import (
 	"context"
-	"crypto"
-	"errors"
 	"fmt"
 	"maps"
-	"runtime"
 	"slices"
 
-	"golang.org/x/sync/errgroup"
-	bootstraputil "k8s.io/cluster-bootstrap/token/util"
-
+	"github.com/holdfast-k8s/holdfast/credentials/internal/canonical"
+	"github.com/holdfast-k8s/holdfast/credentials/internal/catalog"
+	"github.com/holdfast-k8s/holdfast/credentials/internal/issue"
 	"github.com/holdfast-k8s/holdfast/credentials/pki"
 )
 
@@ -43,175 +40,122 @@ func (s *Store) Generate(ctx context.Context, options GenerateOptions) error {
 	if err := s.Check(); err != nil {
 		return err
 	}
-	var wanted []*row
-	for i := range table {
-		r := &table[i]
-		if r.needed(s.spec) && r.kind != tokensRow && (!s.exists(r.secret()) || !s.exists(r.public()) || r.kind == leafRow && s.dueReason(r) != "") {
-			wanted = append(wanted, r)
+	s.noteOtherAlgorithms()
+	var fresh []issue.Order
+	var partial []*catalog.Row
+	for _, r := range s.catalog.Rows {
+		switch hasKey, hasPublic := s.vault.Exists(r.Secret()), s.vault.Exists(r.Public()); {
+		case !r.Needed || r.Kind == catalog.TokensRow:
+		case !hasKey && !hasPublic && r.Name == CA:
+			fresh = append(fresh, issue.Order{Row: r, CAName: options.CommonName})
+		case !hasKey && !hasPublic:
+			fresh = append(fresh, issue.Order{Row: r})
+		case !hasKey:
+			return fmt.Errorf("%s has no key; put it in %s, or delete the certificate", r.Public().Path(), r.Secret().PlaintextPath())
+		case !hasPublic && r.Kind == catalog.AuthorityRow:
+			return fmt.Errorf("%s has no certificate; put it in %s", r.Secret().Path(), r.Public().Path())
+		case !hasPublic || r.Kind == catalog.LeafRow && s.issuer.Due(r) != "":
+			partial = append(partial, r)
 		}
 	}
-	s.noteOtherAlgorithms()
-	if len(wanted) == 0 {
+	if len(fresh)+len(partial) == 0 {
 		return nil
 	}
-	if err := s.unlock(ctx); err != nil {
+	if err := s.vault.Unlock(ctx); err != nil {
 		return err
 	}
-	keys, err := s.newKeys(slices.DeleteFunc(slices.Clone(wanted), func(r *row) bool { return s.exists(r.secret()) }))
-	if err != nil {
+	if err := s.issuer.Create(fresh...); err != nil {
 		return err
 	}
-	for _, r := range wanted {
-		if err := s.complete(r, keys[r], options.CommonName); err != nil {
+	for _, order := range fresh {
+		s.notef("Created %s.", order.Row.Name)
+	}
+	for _, r := range partial {
+		if err := s.makePublicHalf(r); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// makePublicHalf supplies the certificate or public key for a private key that exists.
+func (s *Store) makePublicHalf(r *catalog.Row) error {
+	switch {
+	case r.Kind == catalog.SigningKeyRow:
+		return s.vault.DerivePublicKey(r.Secret())
+	case s.vault.Exists(r.Public()):
+		s.notef("Reissued %s: %s.", r.Public().Name, s.issuer.Due(r))
+	default:
+		s.notef("Issued %s.", r.Public().Name)
+	}
+	return s.issuer.Certify(r)
 }
 
 // prepare refuses what it can before anything calls KMS or creates a local key.
 func (s *Store) prepare(ctx context.Context, options GenerateOptions) error {
-	if _, err := s.plaintextCopies(); err != nil {
+	if _, err := s.copies.All(); err != nil {
 		return err
 	}
-	for i := range table {
-		r := &table[i]
-		if r.kind == authorityRow && s.absent(r.secret()) && !s.listed(r.secret()) && !options.GenerateCA && options.OwnCA == nil {
+	for _, r := range s.catalog.Rows {
+		if r.Kind == catalog.AuthorityRow && s.vault.NeverExisted(r.Secret()) && !options.GenerateCA && options.OwnCA == nil {
 			return fmt.Errorf("%s does not exist; restore it from git or, for a new cluster, pass --generate-ca, "+
-				"or --ca-cert-path and --ca-key-path", r.secret().path())
+				"or --ca-cert-path and --ca-key-path", r.Secret().Path())
 		}
 	}
-	if s.ring != nil {
+	if s.vault.Ring != nil {
 		return s.checkKeyring()
 	}
-	return s.createKeyring(ctx)
+	return s.vault.Create(ctx, s.options.Rand, s.spec.Cluster, s.spec.Wrapping)
 }
 
 func (s *Store) importAssets(ctx context.Context, options GenerateOptions) error {
-	if own := options.OwnCA; own != nil {
-		ca := mustRow(CA)
-		switch {
-		case !s.exists(ca.public()) && !s.listed(ca.public()) || s.exists(ca.public()) && s.public[ca.public().name].certificates[0].Equal(own.chain[0]):
-			if err := s.unlock(ctx); err != nil {
-				return err
-			}
-			if err := s.putAuthority(ca.assets(false), own); err != nil {
-				return err
-			}
-		default:
-			return fmt.Errorf("%s is another CA, and is never overwritten; to move to yours, run `holdfast rotate ca` with the same flags",
-				ca.public().path())
+	if options.OwnCA != nil {
+		if err := s.importCA(ctx, options.OwnCA.ca); err != nil {
+			return err
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(options.Import)) {
-		if err := s.importAsset(ctx, assetNamed(name), options.Import[name]); err != nil {
+		if err := s.importAsset(ctx, s.catalog.Asset(name), options.Import[name]); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *Store) importAsset(ctx context.Context, a asset, data []byte) error {
-	if s.exists(a) || s.listed(a) {
-		return fmt.Errorf("%s exists, and is never overwritten", a.path())
+func (s *Store) importCA(ctx context.Context, own issue.CA) error {
+	ca := s.catalog.Row(CA)
+	current := s.vault.Public(ca.Public()).Certificates
+	if current == nil && s.vault.Listed(ca.Public()) || current != nil && !current[0].Equal(own.Chain[0]) {
+		return fmt.Errorf("%s is another CA, and is never overwritten; to move to yours, run `holdfast rotate ca` with the same flags",
+			ca.Public().Path())
 	}
-	if a.isSecret() {
-		_, err := s.Set(ctx, a.name, a.name, data)
+	if err := s.vault.Unlock(ctx); err != nil {
 		return err
 	}
-	file, err := parsePublic(a, data)
+	return s.issuer.Import(ca, false, own)
+}
+
+func (s *Store) importAsset(ctx context.Context, a catalog.Asset, data []byte) error {
+	if s.vault.Exists(a) || s.vault.Listed(a) {
+		return fmt.Errorf("%s exists, and is never overwritten", a.Path())
+	}
+	if a.IsSecret() {
+		_, err := s.Set(ctx, a.Name, a.Name, data)
+		return err
+	}
+	file, err := canonical.ParsePublic(a, data)
 	if err != nil {
-		return fmt.Errorf("%s: %w", a.name, err)
+		return fmt.Errorf("%s: %w", a.Name, err)
 	}
-	s.putPublic(a, file)
+	s.vault.PutPublic(a, file)
 	return nil
-}
-
-// newKeys makes a private key for each row that is a pair, on all cores, since RSA keys take long.
-func (s *Store) newKeys(rows []*row) (map[*row]crypto.Signer, error) {
-	keys := make([]crypto.Signer, len(rows))
-	var work errgroup.Group
-	work.SetLimit(runtime.GOMAXPROCS(0))
-	for i, r := range rows {
-		if r.secret().kind == KindPrivateKey {
-			work.Go(func() (err error) {
-				keys[i], err = pki.NewKey(s.options.Rand, s.spec.Algorithm)
-				return err
-			})
-		}
-	}
-	err := work.Wait()
-	byRow := map[*row]crypto.Signer{}
-	for i, r := range rows {
-		byRow[r] = keys[i]
-	}
-	return byRow, err
-}
-
-// complete supplies what a row lacks. key is set if it lacks its private key.
-func (s *Store) complete(r *row, key crypto.Signer, caName string) error {
-	switch hasKey, hasPublic := s.exists(r.secret()), s.exists(r.public()); {
-	case hasPublic && !hasKey:
-		return fmt.Errorf("%s has no key; put it in %s, or delete the certificate", r.public().path(), r.secret().plaintextPath())
-	case hasKey && r.kind == authorityRow:
-		return fmt.Errorf("%s has no certificate; put it in %s", r.secret().path(), r.public().path())
-	case hasKey && r.kind == signingKeyRow:
-		plaintext, err := s.open(r.secret())
-		return errors.Join(err, s.derivePublicKey(r.public(), plaintext))
-	case hasPublic:
-		s.notef("Reissued %s: %s.", r.public().name, s.dueReason(r))
-		return s.issue(r)
-	case hasKey:
-		s.notef("Issued %s.", r.public().name)
-		return s.issue(r)
-	}
-	s.notef("Created %s.", r.name)
-	name := r.commonName
-	if r.name == CA && caName != "" {
-		name = caName
-	}
-	return s.create(r, false, key, name)
-}
-
-// create makes a row's assets anew. key is for a pair, and caName for a CA.
-func (s *Store) create(r *row, standby bool, key crypto.Signer, caName string) error {
-	assets := r.assets(standby)
-	var plaintext []byte
-	var err error
-	switch r.kind {
-	case authorityRow:
-		authority, err := pki.NewAuthority(s.options.Rand, s.options.Now(), caName, s.spec.CALifetime, key)
-		if err != nil {
-			return err
-		}
-		return s.putAuthority(assets, &OwnCA{certificateFile(authority.Certificate).certificates, key})
-	case encryptionRow:
-		plaintext, err = newEncryptionConfig(s.options.Rand)
-	case bootstrapRow:
-		plaintext, err = newBootstrapToken()
-	default:
-		plaintext, err = pki.EncodeKey(key)
-	}
-	if err == nil {
-		err = s.seal(assets[len(assets)-1], plaintext)
-	}
-	if err == nil && r.kind == leafRow {
-		err = s.issue(r)
-	}
-	return err
-}
-
-func newBootstrapToken() ([]byte, error) {
-	token, err := bootstraputil.GenerateBootstrapToken()
-	return []byte(token + "\n"), err
 }
 
 func (s *Store) noteOtherAlgorithms() {
 	var others []string
-	for _, a := range builtIn {
-		if a.kind == KindCertificate && a.row.kind == leafRow && s.exists(a) &&
-			pki.AlgorithmOf(s.public[a.name].certificates[0].PublicKey) != s.spec.Algorithm {
-			others = append(others, a.row.name)
+	for _, leaf := range s.catalog.Leaves() {
+		if chain := s.vault.Public(leaf.Public()).Certificates; chain != nil && pki.AlgorithmOf(chain[0].PublicKey) != s.spec.Algorithm {
+			others = append(others, leaf.Name)
 		}
 	}
 	if len(others) > 0 {

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/holdfast-k8s/holdfast/credentials/internal/catalog"
+	"github.com/holdfast-k8s/holdfast/credentials/internal/history"
 	"github.com/holdfast-k8s/holdfast/credentials/keyring"
 	"github.com/holdfast-k8s/holdfast/fingerprint"
 )
@@ -17,6 +19,8 @@ var (
 	ErrUnrelated = errors.New("the project's credentials are unrelated to the deployed ones")
 	// ErrStale means that the deployed credentials hold changes that the project lacks.
 	ErrStale = errors.New("this checkout is older than what is deployed")
+	// ErrOutright means that a deployed credential was replaced without the stages of a rotation.
+	ErrOutright = errors.New("a deployed credential was replaced outright, which would break the cluster")
 )
 
 // Lineage is a compact, public mark of where a store stands, kept with a deployment.
@@ -28,6 +32,8 @@ type Lineage struct {
 	Secrets map[string]Version                   `json:"secrets"`
 	// Issued has the start of each leaf certificate.
 	Issued map[string]time.Time `json:"issued"`
+	// TokenHistory is all that tokens.csv descends from. Two branches can reach one Version by different revocations.
+	TokenHistory []fingerprint.Fingerprint `json:"tokenHistory,omitempty"`
 }
 
 // Version is a point in a secret's history. Revoking a new user returns tokens.csv to an earlier fingerprint, so the
@@ -36,29 +42,35 @@ type Version struct {
 	Fingerprint fingerprint.Fingerprint `json:"fingerprint"`
 	// Occurrence is 1 the first time that the secret has this fingerprint, 2 the second, and so on.
 	Occurrence int `json:"occurrence"`
+	// Outright counts the times that the secret was replaced without a rotation, while no cluster was known to run.
+	Outright int `json:"outright,omitempty"`
 }
 
 // Lineage returns the mark of a store that has passed Check.
 func (s *Store) Lineage() Lineage {
 	l := Lineage{
-		KeyringID: s.ring.ID, KeyringDigest: s.ring.Digest(),
+		KeyringID: s.vault.Ring.ID, KeyringDigest: s.vault.Ring.Digest(),
 		Trusted: map[string][]fingerprint.Fingerprint{}, Secrets: map[string]Version{}, Issued: map[string]time.Time{},
 	}
-	for _, a := range s.existing() {
-		switch file := s.sealed[a.name]; {
-		case a.kind == KindCertificate && a.row.kind == authorityRow:
-			l.Trusted[a.row.name] = append(l.Trusted[a.row.name], fingerprint.Of(s.public[a.name].keyInfo))
-		case a.kind == KindCertificate:
-			l.Issued[a.name] = s.public[a.name].certificates[0].NotBefore.UTC()
-		case file != nil && !a.standby: // the keyring's generations cover a standby
-			l.Secrets[a.name] = Version{file.Fingerprint, occurrences(file.Versions(), file.Fingerprint)}
+	for _, a := range s.vault.Existing() {
+		switch file := s.vault.Sealed(a); {
+		case a.Kind == catalog.KindCertificate && a.Row.Kind == catalog.AuthorityRow:
+			l.Trusted[a.Row.Name] = append(l.Trusted[a.Row.Name], fingerprint.Of(s.vault.Public(a).KeyInfo))
+		case a.Kind == catalog.KindCertificate:
+			l.Issued[a.Name] = s.vault.Public(a).Certificates[0].NotBefore.UTC()
+		case file != nil && !a.Standby: // the keyring's generations cover a standby
+			past := history.Of(file)
+			l.Secrets[a.Name] = Version{file.Fingerprint, past[file.Fingerprint], past[history.Outright]}
+			if a.Kind == catalog.KindTokens {
+				l.TokenHistory = file.Versions()
+			}
 		}
 	}
 	return l
 }
 
 // DescendsFrom returns nil if the store holds everything that deployed does, and otherwise an error that wraps
-// ErrUnrelated or ErrStale and names the files.
+// ErrUnrelated, ErrOutright or ErrStale and names the files.
 func (s *Store) DescendsFrom(deployed Lineage) error {
 	local := s.Lineage()
 	if local.KeyringID != deployed.KeyringID {
@@ -71,19 +83,24 @@ func (s *Store) DescendsFrom(deployed Lineage) error {
 		}
 	}
 	var behind []string
-	if local.KeyringDigest != deployed.KeyringDigest && !slices.Contains(s.ring.Ancestors, deployed.KeyringDigest) {
+	if local.KeyringDigest != deployed.KeyringDigest && !slices.Contains(s.vault.Ring.Ancestors, deployed.KeyringDigest) {
 		behind = append(behind, keyring.Path)
 	}
-	for name, version := range deployed.Secrets {
-		switch a, file := assetNamed(name), s.sealed[name]; {
-		case file == nil && a.row == nil: // a secret file that was retired
-		case file == nil || file.Fingerprint != version.Fingerprint && occurrences(file.Versions(), version.Fingerprint) < version.Occurrence:
-			behind = append(behind, a.path())
+	for _, name := range slices.Sorted(maps.Keys(deployed.Secrets)) {
+		a, version := s.catalog.Asset(name), deployed.Secrets[name]
+		past, same := history.Of(s.vault.Sealed(a)), s.vault.Fingerprint(a) == version.Fingerprint
+		switch {
+		case !s.vault.Exists(a) && a.Row == nil: // a secret file that was retired
+		case !same && a.Row != nil && past[history.Outright] > version.Outright:
+			return fmt.Errorf("%w: %s; restore it from git, and run `holdfast rotate %s`", ErrOutright, a.Path(), a.Row.Name)
+		case !same && past[version.Fingerprint] < version.Occurrence,
+			a.Kind == catalog.KindTokens && !past.Covers(history.Count(deployed.TokenHistory)):
+			behind = append(behind, a.Path())
 		}
 	}
 	for name, issued := range deployed.Issued {
 		if at, ok := local.Issued[name]; ok && at.Before(issued) {
-			behind = append(behind, assetNamed(name).path())
+			behind = append(behind, s.catalog.Asset(name).Path())
 		}
 	}
 	if len(behind) > 0 {
@@ -91,13 +108,4 @@ func (s *Store) DescendsFrom(deployed Lineage) error {
 		return fmt.Errorf("%w: %s", ErrStale, strings.Join(behind, ", "))
 	}
 	return nil
-}
-
-func occurrences(versions []fingerprint.Fingerprint, of fingerprint.Fingerprint) (count int) {
-	for _, version := range versions {
-		if version == of {
-			count++
-		}
-	}
-	return count
 }

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/holdfast-k8s/holdfast/credentials/internal/catalog"
+	"github.com/holdfast-k8s/holdfast/credentials/internal/rotation"
 	"github.com/holdfast-k8s/holdfast/credentials/pki"
 	"github.com/holdfast-k8s/holdfast/fingerprint"
 )
@@ -23,12 +25,11 @@ type AssetInfo struct {
 // Assets describes every asset.
 func (s *Store) Assets() []AssetInfo {
 	infos := []AssetInfo{}
-	for _, a := range s.existing() {
-		info := AssetInfo{Name: a.name, Kind: a.kind, Sealed: a.isSecret(), Fingerprint: s.fingerprintOf(a), Holders: s.holders(a)}
-		if a.row != nil {
-			info.RotationStage = s.stage(a.row)
-		}
-		infos = append(infos, info)
+	for _, a := range s.vault.Existing() {
+		infos = append(infos, AssetInfo{
+			Name: a.Name, Kind: Kind(a.Kind), Sealed: a.IsSecret(), Fingerprint: s.vault.Fingerprint(a), Holders: s.holders(a),
+			RotationStage: s.vault.Stage(a.Row),
+		})
 	}
 	return infos
 }
@@ -59,17 +60,17 @@ func (c CertificateInfo) ExpiryNotice(now time.Time) string {
 // Certificates describes the certificates that the cluster uses.
 func (s *Store) Certificates() []CertificateInfo {
 	infos := []CertificateInfo{}
-	for _, a := range builtIn {
-		if a.kind != KindCertificate || !s.exists(a) || !a.row.needed(s.spec) {
+	for _, a := range s.catalog.Assets {
+		if a.Kind != catalog.KindCertificate || !s.vault.Exists(a) || !a.Row.Needed {
 			continue
 		}
-		c := s.public[a.name].certificates[0]
-		remedy := "holdfast renew " + a.row.name
-		if a.row.kind == authorityRow {
-			remedy = "holdfast rotate " + a.row.name
+		c := s.vault.Public(a).Certificates[0]
+		remedy := "holdfast renew " + a.Row.Name
+		if a.Row.Kind == catalog.AuthorityRow {
+			remedy = "holdfast rotate " + a.Row.Name
 		}
 		infos = append(infos, CertificateInfo{
-			Name: a.name, Subject: c.Subject.String(), Issuer: c.Issuer.String(), IsCA: c.IsCA,
+			Name: a.Name, Subject: c.Subject.String(), Issuer: c.Issuer.String(), IsCA: c.IsCA,
 			Algorithm: pki.AlgorithmOf(c.PublicKey), Hosts: pki.Hosts(c),
 			NotBefore: c.NotBefore.UTC(), NotAfter: c.NotAfter.UTC(), Remedy: remedy,
 		})
@@ -83,8 +84,8 @@ func (s *Store) Expiring(within time.Duration) []CertificateInfo {
 	deadline := s.options.Now().Add(within)
 	expiring := []CertificateInfo{}
 	for _, c := range s.Certificates() {
-		a := assetNamed(c.Name)
-		if outgoing := a.standby && s.stage(a.row) == stageUseNew; !outgoing && c.NotAfter.Before(deadline) {
+		a := s.catalog.Asset(c.Name)
+		if outgoing := a.Standby && s.vault.Stage(a.Row) == rotation.UseNew; !outgoing && c.NotAfter.Before(deadline) {
 			expiring = append(expiring, c)
 		}
 	}

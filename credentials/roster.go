@@ -1,10 +1,10 @@
 package credentials
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 
+	"github.com/holdfast-k8s/holdfast/credentials/internal/history"
 	"github.com/holdfast-k8s/holdfast/credentials/internal/text"
 	"github.com/holdfast-k8s/holdfast/credentials/tokens"
 )
@@ -16,15 +16,15 @@ const rosterRemedy = "delete it and run `holdfast render stack`, which lists the
 
 // Roster returns the published roster, or nil. Nothing but VerifyRoster vouches for it.
 func (s *Store) Roster() ([]byte, error) {
-	if change, staged := s.changes[RosterPath]; staged || !s.spec.PublishRoster || !s.has(RosterPath) {
+	if change, changed := s.vault.Changed(RosterPath); changed || !s.spec.PublishRoster || !s.vault.Has(RosterPath) {
 		return change.Data, nil
 	}
-	data, err := s.read(RosterPath, maxStoredBytes)
+	data, err := s.vault.ReadFile(RosterPath)
 	if err != nil {
 		return nil, err
 	}
 	if line := text.ConflictLine(data); line > 0 {
-		return nil, fmt.Errorf("%s:%d: it holds merge conflict markers; %s", RosterPath, line, rosterRemedy)
+		return nil, fmt.Errorf("%s:%d: %w; %s", RosterPath, line, text.ErrConflict, rosterRemedy)
 	}
 	return text.Clean(data), nil
 }
@@ -42,28 +42,41 @@ func (s *Store) VerifyRoster(ctx context.Context) error {
 		return fmt.Errorf("%s is missing; run `holdfast render stack`", RosterPath)
 	}
 	actual, err := s.actualRoster(ctx)
-	if err == nil && !bytes.Equal(published, actual) {
-		err = fmt.Errorf("%s does not match %s, so a review of it proves nothing; %s", RosterPath, assetNamed(Tokens).path(), rosterRemedy)
+	if err != nil {
+		return err
 	}
-	return err
+	// Entries are compared rather than bytes, because an earlier holdfast wrote some names differently.
+	if differences, err := tokens.CompareRosters(published, actual); err != nil || len(differences) > 0 {
+		return fmt.Errorf("%s does not match %s, so a review of it proves nothing; %s", RosterPath, s.catalog.Asset(Tokens).Path(), rosterRemedy)
+	}
+	return nil
 }
 
 func (s *Store) actualRoster(ctx context.Context) ([]byte, error) {
 	rows, err := s.Tokens(ctx)
-	return tokens.Roster(s.saltKey, rows), err
+	return tokens.Roster(s.vault.FingerprintKey(), rows), err
 }
 
-func (s *Store) settleRoster(ctx context.Context) error {
-	_, resealed := s.changes[assetNamed(Tokens).path()]
-	switch {
-	case !s.spec.PublishRoster && s.has(RosterPath):
-		s.write(RosterPath, nil)
-	case s.spec.PublishRoster && (resealed || !s.has(RosterPath)):
+// rosterOutdated tells what it can without a key. A merge can leave a removed row in the roster, because git merges
+// that file by itself when one side's has returned to the base's.
+func (s *Store) rosterOutdated() bool {
+	if !s.spec.PublishRoster || !s.vault.Has(RosterPath) {
+		return s.spec.PublishRoster != s.vault.Has(RosterPath)
+	}
+	roster, _ := s.Roster() // its faults are reported when it is rendered
+	return tokens.RosterLists(roster, history.Of(s.vault.Sealed(s.catalog.Asset(Tokens))).Removals())
+}
+
+func (s *Store) updateRoster(ctx context.Context) error {
+	switch _, resealed := s.vault.Changed(s.catalog.Asset(Tokens).Path()); {
+	case !s.spec.PublishRoster && s.vault.Has(RosterPath):
+		s.vault.Write(RosterPath, nil)
+	case s.spec.PublishRoster && (resealed || s.rosterOutdated()):
 		roster, err := s.actualRoster(ctx)
 		if err != nil {
 			return err
 		}
-		s.writeIfDifferent(RosterPath, roster)
+		s.vault.WriteIfDifferent(RosterPath, roster)
 	}
 	return nil
 }

@@ -91,8 +91,7 @@ var (
 func Parse(data []byte) (*Keyring, error) {
 	data = text.Clean(data)
 	if line := text.ConflictLine(data); line > 0 {
-		return nil, fmt.Errorf("%s:%d: it holds merge conflict markers; abort the merge, "+
-			"run `holdfast credentials install-merge-driver`, and merge again", Path, line)
+		return nil, fmt.Errorf("%s:%d: %w; %s", Path, line, text.ErrConflict, text.MergeAgain)
 	}
 	var k Keyring
 	decoder := json.NewDecoder(bytes.NewReader(data))
@@ -201,12 +200,22 @@ func (k *Keyring) Summary() []byte {
 	return fmt.Appendf(nil, "%s\ndigest %s\n", strings.Join(lines, "\n"), k.Digest())
 }
 
+func (k *Keyring) descendsFrom(other *Keyring) bool {
+	return slices.Contains(k.Ancestors, other.Digest())
+}
+
 // Merge combines two branches' keyrings. Both may change the list of assets, but only one the keys.
 func Merge(base, ours, theirs *Keyring) (*Keyring, error) {
 	merged := *ours
 	switch {
-	case theirs.Digest() == ours.Digest() || slices.Contains(ours.Ancestors, theirs.Digest()):
-	case slices.Contains(theirs.Ancestors, ours.Digest()):
+	case theirs.Digest() == ours.Digest() || theirs.Digest() == base.Digest():
+	case ours.Digest() == base.Digest():
+		merged = *theirs
+	case base.ID != "" && (!ours.descendsFrom(base) || !theirs.descendsFrom(base)):
+		return nil, errors.New("a change to the keys or to a rotation cannot be reverted or picked out of order; " +
+			"abort, and run `rekey`, `rotate` or `rotate --back` instead")
+	case ours.descendsFrom(theirs):
+	case theirs.descendsFrom(ours):
 		merged = *theirs
 	default:
 		return nil, errors.New("both sides changed the keys or began a rotation; " +

@@ -11,22 +11,17 @@ var errQuoting = errors.New(`bad quoting; put a whole cell between straight doub
 // separatorOf returns the first comma, semicolon or tab outside quotes, or 0. A tab beside a comma or semicolon is
 // only padding.
 func separatorOf(line string) byte {
-	line = trim(line)
-	quoted := false
-	for i := range len(line) {
-		switch c := line[i]; {
-		case c == '"':
-			quoted = !quoted
-		case quoted:
-		case c == ',' || c == ';':
-			return c
-		case c == '\t':
-			if next := trim(line[i:]); next[0] != ',' && next[0] != ';' {
-				return c
-			}
-		}
+	if line = trim(line); strings.HasPrefix(line, `"`) {
+		_, line, _ = cutQuoted(line[1:])
 	}
-	return 0
+	i := strings.IndexAny(line, ",;\t")
+	if i < 0 {
+		return 0
+	}
+	if rest := trim(line[i:]); rest[0] == ',' || rest[0] == ';' {
+		return rest[0]
+	}
+	return '\t'
 }
 
 // splitCells splits one line. encoding/csv will not do: it rejects spaces around quotes, and knows no comments at

@@ -2,21 +2,25 @@ package tokens
 
 import (
 	"errors"
+	"regexp"
 	"slices"
 	"strings"
 )
 
-// layout gives the position of the token, user, uid and groups columns.
-type layout [4]int
+// layout gives the position of each column.
+type layout [5]int
 
 const (
 	tokenColumn = iota
 	userColumn
 	uidColumn
 	groupsColumn
+	expiresColumn
+
+	absent = -1
 )
 
-var standardLayout = layout{0, 1, 2, 3}
+var standardLayout = layout{0, 1, 2, 3, 4}
 
 var headings = map[string]int{
 	"token": tokenColumn, "tokens": tokenColumn, "bearertoken": tokenColumn, "authtoken": tokenColumn,
@@ -24,52 +28,70 @@ var headings = map[string]int{
 	"user": userColumn, "users": userColumn, "username": userColumn, "name": userColumn, "login": userColumn,
 	"uid": uidColumn, "id": uidColumn, "userid": uidColumn, "useruid": uidColumn,
 	"group": groupsColumn, "groups": groupsColumn, "groupnames": groupsColumn,
+	"expires": expiresColumn, "expiry": expiresColumn,
 }
 
 var headingNoise = strings.NewReplacer(" ", "", "_", "", "-", "", "(s)", "s")
 
-// headerLayout reports whether cells are a header row and, if so, how it orders the columns.
+// looksLikeToken reports whether a cell is too long for a heading, and is not words.
+func looksLikeToken(cell string) bool {
+	return len(cell) >= shortToken && !strings.ContainsFunc(cell, isPadding)
+}
+
+// headerLayout reports whether cells are a header row and, if so, how it orders the columns. A row with a token is
+// never a header, whatever its user and groups are called.
 func headerLayout(cells []string) (columns layout, isHeader bool, err error) {
-	const longestHeading = 16
-	columns = layout{-1, -1, -1, -1}
+	if slices.ContainsFunc(cells, looksLikeToken) {
+		return standardLayout, false, nil
+	}
+	columns = layout{absent, absent, absent, absent, absent}
 	named, inOrder := 0, true
 	for i, cell := range cells {
-		if len(cell) > longestHeading {
-			continue
-		}
-		if column, ok := headings[headingNoise.Replace(strings.ToLower(cell))]; ok && columns[column] < 0 {
+		if column, ok := headings[headingNoise.Replace(strings.ToLower(cell))]; ok && columns[column] == absent {
 			columns[column] = i
 			named++
 			inOrder = inOrder && column == i
 		}
 	}
 	switch {
-	// No token is a heading, so a row that starts with one and has another is a header, with or without the tokens'.
-	case named < 2 || columns[tokenColumn] < 0 && !slices.Contains(columns[:], 0):
-		return columns, false, nil
+	case named < 2 || columns[tokenColumn] == absent && !slices.Contains(columns[:], 0):
+		return standardLayout, false, nil
 	case inOrder:
 		return standardLayout, true, nil
-	case slices.Contains(columns[:groupsColumn], -1):
-		return columns, true, errors.New("this header is unclear; name the columns token, user, uid and groups")
+	case slices.Contains(columns[:groupsColumn], absent):
+		return standardLayout, true, errors.New("this header is unclear; name the columns token, user, uid and groups")
 	}
 	return columns, true, nil
 }
 
-func (l layout) row(cells []string) (Row, error) {
+var looksLikeDate = regexp.MustCompile(`^[0-9]+[-/.][0-9]`)
+
+var errTooManyColumns = errors.New(`too many columns; keep only token, user, uid, groups and expires, ` +
+	`with all groups in one quoted cell, as in "group1,group2"`)
+
+func (l layout) row(cells []string) (row Row, err error) {
 	if len(cells) <= slices.Max(l[:groupsColumn]) {
-		return Row{}, errors.New(`too few columns; write token,user,uid and optionally "group1,group2"`)
+		return row, errors.New(`too few columns; write token,user,uid and optionally "group1,group2"`)
 	}
+	var values [len(l)]string
 	for i, cell := range cells {
-		if cell != "" && !slices.Contains(l[:], i) {
-			return Row{}, errors.New(`too many columns; keep only token, user, uid and groups, with all groups in one quoted cell, as in "group1,group2"`)
+		if column := slices.Index(l[:], i); column >= 0 {
+			values[column] = cell
+		} else if cell != "" {
+			return row, errTooManyColumns
 		}
 	}
-	row := Row{Token: cells[l[tokenColumn]], User: cells[l[userColumn]], UID: cells[l[uidColumn]]}
-	if i := l[groupsColumn]; i >= 0 && i < len(cells) {
-		row.Groups = splitGroups(cells[i])
-	}
-	if strings.HasPrefix(row.Token, "#") {
-		return Row{}, errors.New("the token starts with #; to comment the row out, start the line with #")
+	row = Row{Token: values[tokenColumn], User: values[userColumn], UID: values[uidColumn], Groups: splitGroups(values[groupsColumn])}
+	switch expiry := values[expiresColumn]; {
+	case strings.HasPrefix(row.Token, "#"):
+		return row, errors.New("the token starts with #; to comment the row out, start the line with #")
+	case expiry == "":
+	case !looksLikeDate.MatchString(expiry): // more likely a second group
+		return row, errTooManyColumns
+	default:
+		if row.Expires, err = parseExpiry(expiry); err != nil {
+			return row, err
+		}
 	}
 	return row, row.check()
 }

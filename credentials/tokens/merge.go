@@ -54,3 +54,24 @@ func usersOf(sides ...map[string][]Row) []string {
 }
 
 func sameRows(a, b []Row) bool { return bytes.Equal(Format(a), Format(b)) }
+
+// Diff returns the rows that only after has, and those that only before has.
+func Diff(before, after []Row) (added, removed []Row) {
+	return without(after, before), without(before, after)
+}
+
+func without(rows, others []Row) []Row {
+	if len(rows) == 0 || len(others) == 0 {
+		return slices.Clone(rows)
+	}
+	byToken := make(map[string][]Row, len(others))
+	for _, row := range others {
+		byToken[row.Token] = append(byToken[row.Token], row)
+	}
+	return slices.DeleteFunc(slices.Clone(rows), func(row Row) bool { return slices.ContainsFunc(byToken[row.Token], row.equal) })
+}
+
+func (r Row) equal(other Row) bool {
+	return r.Token == other.Token && r.User == other.User && r.UID == other.UID &&
+		slices.Equal(r.Groups, other.Groups) && r.Expires.Equal(other.Expires)
+}

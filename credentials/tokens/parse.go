@@ -2,6 +2,7 @@ package tokens
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -29,8 +30,9 @@ type File struct {
 	Warnings      []string
 }
 
-type record struct {
-	line      int
+// line is a line of the file that says something.
+type line struct {
+	number    int
 	separator byte
 	cells     []string
 	err       error
@@ -39,115 +41,100 @@ type record struct {
 type parser struct {
 	name      string
 	file      File
-	faults    []error
 	columns   layout
 	separator byte
 	seen      map[string]int
 }
 
-// Parse reads a tokens.csv. Errors and warnings start with name and a line number.
+// Parse reads a tokens.csv as a person or a spreadsheet saved it. Errors and warnings start with name and a line number.
 func Parse(name string, data []byte) (File, error) {
 	data = text.Clean(data)
 	if bytes.Count(data, []byte("\n")) > MaxRows {
 		return File{}, fmt.Errorf("%s has more than the limit of %d lines; use OIDC for so many users", name, MaxRows)
 	}
-	records := splitRecords(string(data))
-	firstHeader := slices.IndexFunc(records, func(r record) bool {
-		_, isHeader, _ := headerLayout(r.cells)
+	lines := splitLines(string(data))
+	p := parser{name: name, seen: make(map[string]int, len(lines))}
+	// The first header also names the columns of any rows that sorting has moved above it.
+	header := slices.IndexFunc(lines, func(l line) (isHeader bool) {
+		p.columns, isHeader, _ = headerLayout(l.cells)
 		return isHeader
 	})
-	p := parser{name: name, columns: standardLayout, seen: make(map[string]int, len(records))}
-	for i, r := range records {
-		var err error
-		if i < firstHeader {
-			err = p.addAboveHeader(r, records[firstHeader])
-		} else {
-			err = p.add(r)
+	var faults []error
+	for i, l := range lines {
+		if i < header && l.err == nil && (l.filled() == 1 || !slices.ContainsFunc(l.cells, looksLikeToken)) {
+			l.err = l.checkTitle()
+		} else if l.err == nil {
+			l.err = p.add(l)
 		}
-		if err != nil {
-			if p.faults = append(p.faults, fmt.Errorf("%s:%d: %w", name, r.line, err)); len(p.faults) == maxReported {
-				break
-			}
+		if l.err != nil && len(faults) < maxReported {
+			faults = append(faults, fmt.Errorf("%s:%d: %w", name, l.number, l.err))
 		}
 	}
-	if len(p.faults) > 0 {
-		return File{}, errors.Join(p.faults...)
+	if len(faults) > 0 {
+		return File{}, errors.Join(faults...)
 	}
 	return p.file, nil
 }
 
-// splitRecords returns the lines that say something.
-func splitRecords(content string) []record {
-	var records []record
-	number := 0
-	for line := range strings.SplitSeq(content, "\n") {
-		number++
+func splitLines(content string) []line {
+	var lines []line
+	for i, raw := range strings.Split(content, "\n") {
 		// A spreadsheet may quote a comment, or name its separator on a line of its own.
-		bare := trim(strings.TrimPrefix(trim(line), `"`))
-		if strings.HasPrefix(bare, "#") || len(bare) <= len(`sep=;"`) && strings.HasPrefix(bare, "sep=") && number == 1 {
+		bare := trim(strings.TrimPrefix(trim(raw), `"`))
+		if strings.HasPrefix(bare, "#") || i == 0 && len(bare) <= len(`sep=;"`) && strings.HasPrefix(bare, "sep=") {
 			continue
 		}
-		r := record{line: number, separator: separatorOf(line)}
-		if len(line) > maxLineBytes {
-			r.err = fmt.Errorf("the line is over the limit of %d KiB; check the file's line ends", maxLineBytes>>10)
+		l := line{number: i + 1, separator: separatorOf(raw)}
+		if len(raw) > maxLineBytes {
+			l.err = fmt.Errorf("the line is over the limit of %d KiB; check the file's line ends", maxLineBytes>>10)
 		} else {
-			r.cells, r.err = splitCells(line, r.separator)
+			l.cells, l.err = splitCells(raw, l.separator)
 		}
-		if r.err != nil || slices.ContainsFunc(r.cells, func(cell string) bool { return cell != "" }) {
-			records = append(records, r)
+		if l.err != nil || l.filled() > 0 {
+			lines = append(lines, l)
 		}
 	}
-	return records
+	return lines
 }
 
-// addAboveHeader skips a title, but not a row that sorting has moved above the header.
-func (p *parser) addAboveHeader(r, header record) error {
-	if r.err != nil {
-		return r.err
+func (l line) filled() (count int) {
+	for _, cell := range l.cells {
+		if cell != "" {
+			count++
+		}
 	}
-	columns, _, _ := headerLayout(header.cells)
-	if columns[tokenColumn] < 0 || columns[tokenColumn] >= len(r.cells) {
-		return nil
-	}
-	token := r.cells[columns[tokenColumn]]
-	filled := len(slices.DeleteFunc(slices.Clone(r.cells), func(cell string) bool { return cell == "" }))
-	switch {
-	case filled < 2 || strings.ContainsFunc(token, isPadding) || filled == 2 && len(token) < shortToken:
-		return nil
-	case len(token) < shortToken || columns != standardLayout:
+	return count
+}
+
+// checkTitle fails for a line above the header that could as well be a row with a short token.
+func (l line) checkTitle() error {
+	if l.filled() > 2 && !strings.ContainsFunc(l.cells[0], isPadding) {
 		return errors.New("this may be a title or a row; start it with #, or move it below the header")
 	}
-	return p.add(r)
+	return nil
 }
 
-func (p *parser) add(r record) error {
-	if r.err != nil {
-		return r.err
-	}
-	if columns, isHeader, err := headerLayout(r.cells); isHeader {
-		if err == nil {
-			p.columns = columns
-		}
+func (p *parser) add(l line) error {
+	if columns, isHeader, err := headerLayout(l.cells); isHeader {
+		p.columns = columns
 		return err
 	}
-	row, err := p.columns.row(r.cells)
-	if err != nil {
+	row, err := p.columns.row(l.cells)
+	if err = cmp.Or(err, row.checkReadsBack()); err != nil {
 		return err
 	}
-	if p.separator == 0 {
-		p.separator = r.separator
-	}
-	if r.separator != p.separator || r.separator != ',' && strings.Contains(row.UID, ",") {
+	p.separator = cmp.Or(p.separator, l.separator)
+	if l.separator != p.separator || l.separator != ',' && strings.Contains(row.UID, ",") {
 		return errors.New("commas, semicolons or tabs are mixed as separators; use one kind, and quote cells that hold another")
 	}
 	if first, repeated := p.seen[row.Token]; repeated {
 		return fmt.Errorf("the token is a duplicate of line %d's; give each row its own", first)
 	}
-	p.seen[row.Token] = r.line
+	p.seen[row.Token] = l.number
 	if len(row.Token) < shortToken && len(p.file.Warnings) < maxReported {
 		p.file.Warnings = append(p.file.Warnings, fmt.Sprintf(
 			"%s:%d: the token is short (under %d characters) and easy to guess; `holdfast auth-token add` makes strong ones",
-			p.name, r.line, shortToken))
+			p.name, l.number, shortToken))
 	}
 	switch {
 	case row.User != BootstrapUser:
@@ -155,7 +142,7 @@ func (p *parser) add(r record) error {
 	case p.file.Bootstrap != "":
 		return fmt.Errorf("line %d is already a %s row; keep one", p.file.BootstrapLine, BootstrapUser)
 	default:
-		p.file.Bootstrap, p.file.BootstrapLine = row.Token, r.line
+		p.file.Bootstrap, p.file.BootstrapLine = row.Token, l.number
 	}
 	return nil
 }

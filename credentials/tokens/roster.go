@@ -6,8 +6,10 @@ import (
 	"encoding/csv"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/holdfast-k8s/holdfast/credentials/internal/text"
 	"github.com/holdfast-k8s/holdfast/fingerprint"
@@ -16,16 +18,46 @@ import (
 const (
 	rosterHeading = "# holdfast roster 1: user, groups, keyed digest of the row. It holds no token; do not edit it.\n"
 	mastersGroup  = "system:masters"
+	digestLength  = 32
 )
 
-// Roster returns the publishable list of rows: users, groups, and a digest that only key can recompute.
+// Roster returns the publishable list of rows: users, groups, a digest that only key can recompute, and any expiry.
 func Roster(key []byte, rows []Row) []byte {
 	entries := make([]Row, len(rows))
 	for i, row := range rows {
-		digest := fingerprint.Keyed(key, "tokens.roster", []byte(row.line())).String()[:32]
-		entries[i] = Row{Token: digest, User: row.User, Groups: row.Groups}
+		entries[i] = Row{Token: row.Digest(key).String()[:digestLength], User: row.User, Groups: row.Groups, Expires: row.Expires}
 	}
 	return formatRoster(entries)
+}
+
+// RosterLists reports whether a roster has an entry for any of the rows with these digests. It needs no key.
+func RosterLists(roster []byte, digests []fingerprint.Fingerprint) bool {
+	if len(digests) == 0 {
+		return false
+	}
+	wanted := map[string]bool{}
+	for _, digest := range digests {
+		wanted[digest.String()[:digestLength]] = true
+	}
+	entries, _ := parseRoster(roster) // one that is damaged lists nobody
+	return slices.ContainsFunc(entries, func(e Row) bool { return wanted[e.Token] })
+}
+
+// A spreadsheet runs a cell that starts with one of these signs as a formula, unless an apostrophe comes first.
+var formula = regexp.MustCompile(`^'*[-+=@]`)
+
+func asText(cell string) string {
+	if formula.MatchString(cell) {
+		cell = "'" + cell
+	}
+	return quote(cell)
+}
+
+func fromText(cell string) string {
+	if formula.MatchString(cell) {
+		return strings.TrimPrefix(cell, "'")
+	}
+	return cell
 }
 
 // A roster's entry is a Row whose Token is the digest, so that rosters and token files merge by the same rule.
@@ -33,7 +65,7 @@ func formatRoster(entries []Row) []byte {
 	slices.SortFunc(entries, func(a, b Row) int { return cmp.Or(cmp.Compare(a.User, b.User), cmp.Compare(a.Token, b.Token)) })
 	roster := []byte(rosterHeading)
 	for _, e := range entries {
-		roster = fmt.Appendf(roster, "%s,%s,%s\n", quote(e.User), quote(strings.Join(e.Groups, ",")), e.Token)
+		roster = fmt.Appendf(roster, "%s,%s,%s%s\n", asText(e.User), asText(strings.Join(e.Groups, ",")), e.Token, e.expiryColumn())
 	}
 	return roster
 }
@@ -41,17 +73,21 @@ func formatRoster(entries []Row) []byte {
 // IsRoster reports whether data starts as a roster does.
 func IsRoster(data []byte) bool { return bytes.HasPrefix(data, []byte("# holdfast roster ")) }
 
+var rosterLayout = layout{userColumn: 0, groupsColumn: 1, tokenColumn: 2, expiresColumn: 3, uidColumn: absent}
+
 func parseRoster(data []byte) ([]Row, error) {
 	reader := csv.NewReader(bytes.NewReader(text.Clean(data)))
-	reader.Comment, reader.FieldsPerRecord = '#', 3
+	reader.Comment, reader.FieldsPerRecord = '#', -1
 	lines, err := reader.ReadAll()
 	if err != nil {
 		return nil, fmt.Errorf("tokens.roster: %w; delete it and run `holdfast render stack`", err)
 	}
 	entries := make([]Row, len(lines))
 	for i, cells := range lines {
-		entries[i] = Row{Token: cells[2], User: cells[0], Groups: splitGroups(cells[1])}
-		if entries[i].check() != nil {
+		for j, cell := range cells {
+			cells[j] = fromText(cell)
+		}
+		if entries[i], err = rosterLayout.row(cells); err != nil {
 			return nil, fmt.Errorf("tokens.roster: entry %d is damaged; delete the file and run `holdfast render stack`", i+1)
 		}
 	}
@@ -67,6 +103,8 @@ type RosterChange struct {
 	FormerGroups []string `json:"formerGroups,omitempty"`
 	// Masters says that a new or changed token is in system:masters, which RBAC cannot limit.
 	Masters bool `json:"masters,omitempty"`
+	// Expires is when the last of a new or changed user's tokens ends, if they all do.
+	Expires time.Time `json:"expires,omitzero"`
 }
 
 func (c RosterChange) String() string {
@@ -83,6 +121,9 @@ func (c RosterChange) String() string {
 		line = "~" + c.User + " (new token)"
 	default:
 		line = fmt.Sprintf("~%s (groups %s → %s)", c.User, list(c.FormerGroups), list(c.Groups))
+	}
+	if !c.Expires.IsZero() {
+		line += " until " + c.Expires.Format(time.RFC3339)
 	}
 	if c.Masters {
 		line += "  WARNING: " + mastersGroup + " is unrestricted access"
@@ -113,6 +154,9 @@ func CompareRosters(before, after []byte) ([]RosterChange, error) {
 			change.Action = "revoked"
 		}
 		change.Masters = slices.Contains(change.Groups, mastersGroup)
+		if rows := current[user]; len(rows) > 0 && !slices.ContainsFunc(rows, func(r Row) bool { return !r.Expiring() }) {
+			change.Expires = slices.MaxFunc(rows, func(a, b Row) int { return a.Expires.Compare(b.Expires) }).Expires
+		}
 		changes = append(changes, change)
 	}
 	return changes, nil

@@ -3,15 +3,20 @@
 package tokens
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/base64"
+	"encoding/csv"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
+	"time"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/holdfast-k8s/holdfast/fingerprint"
 )
 
 // BootstrapUser is the user of the static bootstrap token, whose row nodes add by themselves.
@@ -23,6 +28,16 @@ type Row struct {
 	User   string
 	UID    string
 	Groups []string
+	// Expires, unless it is zero, is when the token stops working. It is kept in whole seconds.
+	Expires time.Time
+}
+
+// Expiring reports whether the token has an expiry.
+func (r Row) Expiring() bool { return !r.Expires.IsZero() }
+
+// Digest identifies the row to those who cannot read it. Only key can recompute it.
+func (r Row) Digest(key []byte) fingerprint.Fingerprint {
+	return fingerprint.Keyed(key, "tokens.roster", []byte(r.line()))
 }
 
 // NewRow returns a row with a fresh 256-bit token.
@@ -33,11 +48,22 @@ func NewRow(random io.Reader, user, uid string, groups []string) (Row, error) {
 	}
 	// A first letter keeps spreadsheets from taking a token that starts with - for a formula.
 	token := "h" + base64.RawURLEncoding.EncodeToString(secret)
-	row := Row{token, trim(user), trim(uid), splitGroups(strings.Join(groups, ","))}
+	row := Row{Token: token, User: trim(user), UID: trim(uid), Groups: splitGroups(strings.Join(groups, ","))}
 	if row.User == BootstrapUser {
 		return Row{}, fmt.Errorf("%s is reserved for the bootstrap token; choose another name", BootstrapUser)
 	}
-	return row, row.check()
+	return row, cmp.Or(row.check(), row.checkReadsBack())
+}
+
+// checkReadsBack fails for a row whose canonical form Parse would not take for that row.
+func (r Row) checkReadsBack() error {
+	if _, isHeader, _ := headerLayout([]string{r.Token, r.User, r.UID, strings.Join(r.Groups, ",")}); isHeader {
+		return errors.New("the row would pass for a header; give it a real token")
+	}
+	if len(r.line())+len(","+time.RFC3339) > maxLineBytes {
+		return fmt.Errorf("the row is over the limit of %d KiB; give the user fewer groups", maxLineBytes>>10)
+	}
+	return nil
 }
 
 func (r Row) check() error {
@@ -59,10 +85,48 @@ func (r Row) check() error {
 func (r Row) line() string {
 	line := quote(r.Token) + "," + quote(r.User) + "," + quote(r.UID)
 	// The API server reads an empty fourth column as one group with no name.
-	if len(r.Groups) > 0 {
+	if len(r.Groups) > 0 || r.Expiring() {
 		line += "," + quote(strings.Join(r.Groups, ","))
 	}
-	return line + "\n"
+	return line + r.expiryColumn() + "\n"
+}
+
+// expiryColumn is empty for a row that does not expire, so that a file with no expiry has no trace of the feature.
+func (r Row) expiryColumn() string {
+	if !r.Expiring() {
+		return ""
+	}
+	return "," + r.Expires.UTC().Format(time.RFC3339)
+}
+
+func parseExpiry(cell string) (time.Time, error) {
+	expires, err := time.Parse(time.RFC3339, cell)
+	if expires = expires.UTC().Truncate(time.Second); err != nil || expires.Year() < 1970 || expires.Year() > 9999 {
+		// The parser's own message quotes the cell.
+		return time.Time{}, errors.New("the expiry must be a time with its zone, such as 2030-01-31T12:00:00Z")
+	}
+	return expires, nil
+}
+
+// ParseCanonical reads exactly what Format writes. Unlike Parse it guesses nothing, so it suits what was sealed.
+func ParseCanonical(data []byte) ([]Row, error) {
+	reader := csv.NewReader(bytes.NewReader(data))
+	reader.FieldsPerRecord, reader.ReuseRecord = -1, true
+	var rows []Row
+	for {
+		cells, err := reader.Read()
+		if errors.Is(err, io.EOF) {
+			return rows, nil
+		}
+		var row Row
+		if err == nil {
+			row, err = standardLayout.row(cells)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("row %d is not in canonical form: %w", len(rows)+1, err)
+		}
+		rows = append(rows, row)
+	}
 }
 
 // Format returns the canonical file: rows sorted by user, \n after each, and nothing else.

@@ -62,7 +62,7 @@ func (m *migration) keepAuthority(ctx context.Context) (*x509.Certificate, error
 	case left <= 0:
 		return nil, fmt.Errorf("%s expired on %s, so nothing trusts it any more; pass --generate-ca for a new CA", certFile.Path, end)
 	case left < caNotice:
-		m.report.warnf(true, "The CA expires on %s, and every certificate with it. Run `holdfast rotate ca` before then.", end)
+		m.report.warnf(true, "The CA expires on %s, and every certificate with it. Run `holdfast rotate ca`, with its successor or --generate-ca, before then.", end)
 	}
 	m.report.add(credentials.CA, Kept, "from %s and %s", certFile.Name(), keyFile.Name())
 	m.noteOtherAuthorities(ctx, ca)

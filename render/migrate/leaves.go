@@ -170,7 +170,7 @@ func (m *migration) warnOfSharedKeys(pairs []pair, ca *x509.Certificate, service
 	for _, p := range pairs {
 		if p.name == "admin" && p.certificate != nil && ca != nil && onWorkers(p.key) && p.certificate.NotAfter.After(m.Project.Now()) {
 			m.report.warnf(true, "Every old worker holds the key of the old admin certificate, which the new cluster accepts until %s. "+
-				"Kubernetes cannot revoke it: run `holdfast rotate ca` once everyone has a new kubeconfig.",
+				"Kubernetes cannot revoke it: run `holdfast rotate ca --generate-ca` once everyone has a new kubeconfig.",
 				p.certificate.NotAfter.UTC().Format(time.DateOnly))
 		}
 	}

@@ -29,6 +29,9 @@ type Options struct {
 	// UpgradeTemplates opens the project with Project.UpgradeTemplates already queued, so that a setting which needs
 	// the upgrade does not prevent it.
 	UpgradeTemplates bool
+
+	// hasStack is set by a Directory, which can ask AWS.
+	hasStack func(context.Context, *config.Cluster) (bool, error)
 }
 
 // Project is an open project. Changes to it stay in memory until Commit.
@@ -78,7 +81,7 @@ func open(ctx context.Context, dir string, exclusive bool, options Options) (*Pr
 func (p *Project) openCredentials() (err error) {
 	p.Credentials, err = credentials.Open(p.workspace.files, p.Config.CredentialSpec(), credentials.Options{
 		Access: p.options.Access, Now: p.options.Now, Rand: p.options.Rand, Notify: p.options.Notify,
-		LastRendered: p.lastRendered,
+		LastRendered: p.lastRendered, Deployed: p.deployed,
 	})
 	return err
 }
@@ -140,19 +143,4 @@ func (p *Project) notef(format string, args ...any) {
 	if p.options.Notify != nil {
 		p.options.Notify(fmt.Sprintf(format, args...))
 	}
-}
-
-// Merge is credentials.Store.Merge with the keyring of the project in dir. It does not read cluster.yaml, which may be
-// in conflict itself.
-func Merge(ctx context.Context, dir string, options Options, base, ours, theirs []byte) ([]byte, error) {
-	w, err := openWorkspace(ctx, dir, false, options.Notify)
-	if err != nil {
-		return nil, err
-	}
-	defer w.lock.Close()
-	store, err := credentials.Open(w.files, credentials.Spec{}, credentials.Options{Access: options.Access})
-	if err != nil {
-		return nil, err
-	}
-	return store.Merge(ctx, base, ours, theirs)
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/holdfast-k8s/holdfast/credentials"
 	"github.com/holdfast-k8s/holdfast/credentials/atrest"
+	"github.com/holdfast-k8s/holdfast/render/config"
 	"github.com/holdfast-k8s/holdfast/render/deploy"
 	"github.com/holdfast-k8s/holdfast/render/plan"
 )
@@ -66,6 +67,26 @@ func (d Directory) runningRendering(ctx context.Context, p *Project, noStack boo
 // mayBeDeployed is false for a project that lacks what every deploy needs.
 func (p *Project) mayBeDeployed() bool {
 	return len(p.Credentials.Keyring().KMSKeyARNs()) > 0 && p.Config.S3URI != ""
+}
+
+// deployed reports whether the cluster is known to have a stack. If it has one all the same, as in another account,
+// the deploy refuses what this answer lets through.
+func (p *Project) deployed(ctx context.Context) (bool, error) {
+	if p.options.hasStack == nil || !p.mayBeDeployed() {
+		return false, nil
+	}
+	return p.options.hasStack(ctx, p.Config)
+}
+
+func (d Directory) stackExists(ctx context.Context, cluster *config.Cluster) (bool, error) {
+	stack, err := d.stack(ctx, cluster)
+	if err == nil {
+		_, err = stack.Deployed(ctx)
+	}
+	if errors.Is(err, deploy.ErrNoStack) {
+		return false, nil
+	}
+	return err == nil, err
 }
 
 // rewriteSecrets moves every Secret to the at-rest key that stays, if this step drops the other one.

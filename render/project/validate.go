@@ -31,7 +31,7 @@ type Report struct {
 func (p *Project) Validate(ctx context.Context, decrypt bool) (Report, error) {
 	report := Report{Findings: []string{}, Warnings: []string{}}
 	result, err := p.Preview()
-	if err := errors.Join(err, p.checkTracked(ctx)); err != nil {
+	if err := errors.Join(err, p.Credentials.CheckGitFiles(), p.checkTracked(ctx)); err != nil {
 		return report, err
 	}
 	for _, g := range result.Output.Groups {

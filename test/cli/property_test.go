@@ -127,6 +127,9 @@ func TestUserDataChangesExactlyWhenAGroupsHoldingsDo(t *testing.T) {
 				before := w.holdings()
 				w.edit(p, random)
 				w.save(p, random)
+				if len(w.users) == 0 {
+					p.Must("render", "credentials", "--accept-plaintext", "tokens.csv")
+				}
 				p.Must("render", "credentials")
 				var changed []string
 				for group, held := range w.holdings() {

@@ -157,6 +157,8 @@ func TestTwoDifferentChangesAreRefusedByName(t *testing.T) {
 		require.Contains(t, conflicts, file)
 		require.Contains(t, said, test.says)
 		require.NotContains(t, said, "0123456789abcdef")
+		p.Refuses("render stack", file, "conflict markers")
+		p.Git("checkout", "--ours", file)
 		require.Equal(t, p.Git("show", "main:./"+file), p.Read(file))
 	}
 }

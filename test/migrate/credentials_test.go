@@ -46,7 +46,7 @@ func TestTheKeyThatEveryWorkerHeld(t *testing.T) {
 	m.requireDistinctKeys()
 	m.requireOutcome("kube-scheduler", migrate.Reissued, "shared its key with 8 others")
 	require.Contains(t, m.report.Warnings[0].Text, "service-account key was shared with workers")
-	m.requireWarning("old admin certificate", "`holdfast rotate ca`")
+	m.requireWarning("old admin certificate", "`holdfast rotate ca --generate-ca`")
 
 	// The command that the warning gives must do the job.
 	_, command, _ := strings.Cut(m.report.Warnings[0].Text, "`holdfast ")
@@ -229,8 +229,9 @@ func TestSecretCustomFilesAreSealed(t *testing.T) {
 func TestRotatingBeforeTheFirstDeployment(t *testing.T) {
 	m := fromLast(t)
 	m.migrate("--s3-uri", "")
+	m.Refuses("rotate ca", "was imported", "--generate-ca")
 	for range 3 {
-		m.Must("rotate", "ca", "--no-stack")
+		m.Must("rotate", "ca", "--generate-ca", "--no-stack")
 	}
 	require.NotContains(t, m.Read("credentials/ca.pem"), m.old.Plaintext["ca.pem"])
 	m.Must("validate", "--decrypt")

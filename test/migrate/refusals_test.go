@@ -34,7 +34,7 @@ func TestWhatIsLostOrDamagedIsNeverMadeUp(t *testing.T) {
 		"an emptied ciphertext": {kubeaws.Last, write("tokens.csv.enc", ""), "tokens.csv.enc is not a whole KMS ciphertext"},
 		"a cut ciphertext":      {kubeaws.Last, write("service-account-key.pem.enc", "cut"), "service-account-key.pem.enc is not a whole"},
 		"a cut key": {kubeaws.Last, func(m *move) { write("service-account-key.pem", m.old.ServiceAccountKey()[:1200])(m) },
-			"service-account-key.pem: a PEM block is truncated"},
+			"service-account-key.pem: the PEM block that starts on line 1 is truncated"},
 		"another CA's key": {kubeaws.Last, func(m *move) { write("ca-key.pem", m.old.ServiceAccountKey())(m) }, "is not the key of"},
 		"a bad at-rest file": {kubeaws.Last, write("encryption-config.yaml", "kind: Secret\n"),
 			"encryption-config.yaml: it must be an EncryptionConfiguration"},

@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/holdfast-k8s/holdfast/credentials"
+	"github.com/holdfast-k8s/holdfast/credentials/tokens"
 	"github.com/holdfast-k8s/holdfast/render/project"
 )
 
@@ -21,15 +23,20 @@ func (a *app) authTokenCommand() *cobra.Command {
 func (a *app) authTokenAddCommand() *cobra.Command {
 	var groups []string
 	var uid string
+	var ttl time.Duration
 	cmd := &cobra.Command{
 		Use:     "add USER",
 		Short:   "Give a user a new token, and print it alone on stdout",
-		Example: "  holdfast auth-token add alice --groups dev,ops > alice.token",
+		Example: "  holdfast auth-token add alice --groups dev,ops > alice.token\n  holdfast auth-token add contractor --ttl 30d",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			var token string
+			var row tokens.Row
+			works := "has replaced the controllers"
 			err := a.editing(cmd.Context(), func(p *project.Project) (err error) {
-				token, err = p.Credentials.AddToken(cmd.Context(), args[0], cmp.Or(uid, args[0]), groups)
+				if p.Config.Live() {
+					works = "has finished"
+				}
+				row, err = p.Credentials.AddExpiringToken(cmd.Context(), args[0], cmp.Or(uid, args[0]), groups, ttl)
 				return err
 			})
 			if err != nil {
@@ -38,8 +45,11 @@ func (a *app) authTokenAddCommand() *cobra.Command {
 			if slices.Contains(groups, "system:masters") {
 				a.notef("Warning: system:masters is unrestricted access, which RBAC cannot limit.")
 			}
-			a.notef("Added %s. The token works once `holdfast update` has replaced the controllers.", args[0])
-			if _, err := fmt.Fprintln(a.Stdout, token); err != nil {
+			if row.Expiring() {
+				works += ", until " + row.Expires.Format(time.RFC3339)
+			}
+			a.notef("Added %s. The token works once `holdfast update` %s.", args[0], works)
+			if _, err := fmt.Fprintln(a.Stdout, row.Token); err != nil {
 				return fmt.Errorf("%w; `holdfast credentials cat %s` shows the token", err, credentials.Tokens)
 			}
 			return nil
@@ -47,6 +57,7 @@ func (a *app) authTokenAddCommand() *cobra.Command {
 	}
 	cmd.Flags().StringSliceVar(&groups, "groups", nil, "the user's groups")
 	cmd.Flags().StringVar(&uid, "uid", "", "the user's ID (default the name)")
+	cmd.Flags().Var((*period)(&ttl), "ttl", "how long from now the token works, such as 30d (default for ever); needs credentialDelivery: live")
 	return cmd
 }
 
@@ -70,13 +81,14 @@ func (a *app) authTokenRevokeCommand() *cobra.Command {
 
 func (a *app) authTokenListCommand() *cobra.Command {
 	type user struct {
-		User   string   `json:"user"`
-		UID    string   `json:"uid"`
-		Groups []string `json:"groups"`
+		User    string    `json:"user"`
+		UID     string    `json:"uid"`
+		Groups  []string  `json:"groups"`
+		Expires time.Time `json:"expires,omitzero"`
 	}
 	cmd := &cobra.Command{
 		Use:     "list",
-		Short:   "List the users and their groups, never their tokens",
+		Short:   "List the users, their groups and any expiry, never their tokens",
 		Example: "  holdfast auth-token list -o json",
 		Args:    cobra.NoArgs,
 	}
@@ -88,20 +100,39 @@ func (a *app) authTokenListCommand() *cobra.Command {
 				return err
 			}
 			a.noteUnsealed(p, credentials.Tokens)
-			users, table := []user{}, [][]string{{"USER", "UID", "GROUPS"}}
+			users := []user{}
 			for _, row := range rows {
-				users = append(users, user{row.User, row.UID, append([]string{}, row.Groups...)})
-				table = append(table, []string{row.User, row.UID, strings.Join(row.Groups, ",")})
+				users = append(users, user{row.User, row.UID, append([]string{}, row.Groups...), row.Expires})
 			}
 			if output.isJSON() {
 				return a.printJSON(struct {
 					Users []user `json:"users"`
 				}{users})
 			}
-			return a.printTable(table)
+			return a.printTable(userTable(rows, a.Now()))
 		})
 	}
 	return cmd
+}
+
+// userTable has a column for the expiry only if some token has one.
+func userTable(rows []tokens.Row, now time.Time) [][]string {
+	table := [][]string{{"USER", "UID", "GROUPS", "EXPIRES"}}
+	for _, row := range rows {
+		expires := "never"
+		if row.Expiring() {
+			if expires = row.Expires.Format(time.RFC3339); !row.Expires.After(now) {
+				expires += " (expired)"
+			}
+		}
+		table = append(table, []string{row.User, row.UID, strings.Join(row.Groups, ","), expires})
+	}
+	if !slices.ContainsFunc(rows, tokens.Row.Expiring) {
+		for i, cells := range table {
+			table[i] = cells[:3]
+		}
+	}
+	return table
 }
 
 // noteUnsealed warns that what is being shown is not what the plaintext file says.

@@ -60,7 +60,7 @@ func (a *app) printSecret(cmd *cobra.Command, get func(*project.Project) ([]byte
 }
 
 func (a *app) credentialsSetCommand() *cobra.Command {
-	var allowEmpty bool
+	var options credentials.EditOptions
 	cmd := &cobra.Command{
 		Use:               "set NAME",
 		Short:             "Seal a secret from standard input",
@@ -76,20 +76,26 @@ func (a *app) credentialsSetCommand() *cobra.Command {
 				return err
 			}
 			// That is what a failed command before the pipe gives, and it would wipe the secret.
-			if len(data) == 0 && !allowEmpty {
+			if len(data) == 0 && !options.AllowEmpty {
 				return fmt.Errorf("standard input is empty; to empty %s on purpose, pass --allow-empty", args[0])
 			}
 			return a.changeSecret(cmd, args[0], func(store *credentials.Store) (bool, error) {
-				return store.Set(cmd.Context(), args[0], args[0]+" (standard input)", data)
+				return store.SetWith(cmd.Context(), args[0], args[0]+" (standard input)", data, options)
 			})
 		},
 	}
-	cmd.Flags().BoolVar(&allowEmpty, "allow-empty", false, "accept empty input")
+	editFlags(cmd, &options)
 	return cmd
 }
 
+func editFlags(cmd *cobra.Command, options *credentials.EditOptions) {
+	cmd.Flags().BoolVar(&options.AllowEmpty, "allow-empty", false, "accept a blank secret, or a tokens.csv with no user")
+	cmd.Flags().BoolVar(&options.Outright, "outright", false, "replace a deployed key that is otherwise rotated in stages, whatever breaks")
+}
+
 func (a *app) credentialsEditCommand() *cobra.Command {
-	return &cobra.Command{
+	var options credentials.EditOptions
+	cmd := &cobra.Command{
 		Use:               "edit NAME",
 		Short:             "Open a secret in $EDITOR, and seal what you save",
 		Example:           "  holdfast credentials edit tokens.csv",
@@ -97,12 +103,14 @@ func (a *app) credentialsEditCommand() *cobra.Command {
 		ValidArgsFunction: a.completeAssets,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return a.changeSecret(cmd, args[0], func(store *credentials.Store) (bool, error) {
-				return store.Edit(cmd.Context(), args[0], args[0]+" (as edited)", func(current []byte) ([]byte, error) {
+				return store.EditWith(cmd.Context(), args[0], args[0]+" (as edited)", func(current []byte) ([]byte, error) {
 					return editor.Edit(cmd.Context(), args[0], current)
-				})
+				}, options)
 			})
 		},
 	}
+	editFlags(cmd, &options)
+	return cmd
 }
 
 func (a *app) changeSecret(cmd *cobra.Command, name string, change func(*credentials.Store) (bool, error)) error {

@@ -1,12 +1,9 @@
 package cli
 
 import (
-	"bytes"
-	"fmt"
-	"os/exec"
 	"path/filepath"
+	"strings"
 
-	"github.com/google/renameio/v2"
 	"github.com/spf13/cobra"
 
 	"github.com/holdfast-k8s/holdfast/render/project"
@@ -18,25 +15,18 @@ func (a *app) mergeCommand() *cobra.Command {
 		Use:   "merge BASE OURS THEIRS",
 		Short: "Merge two versions of a sealed file, the keyring or the roster into OURS",
 		Long: `Merges three ways, as a git merge driver does. tokens.csv is merged by user. Two different changes to one user, or
-to any other secret, are refused. The result descends from both sides, so "update" accepts it after either.`,
+to any other secret, are refused. The result descends from both sides, so "update" accepts it after either.
+
+When git runs it, a refusal leaves conflict markers in OURS, so that one side cannot be committed as the result.`,
 		Example: "  holdfast credentials merge base.enc credentials/tokens.csv.enc theirs.enc",
 		Args:    cobra.ExactArgs(3),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			var sides [3][]byte
-			for i, name := range args {
-				var err error
-				if sides[i], err = readFile(name); err != nil {
-					return err
-				}
-			}
 			if path != "" {
 				a.dir = filepath.Dir(filepath.Dir(path))
 			}
-			merged, err := project.Merge(cmd.Context(), a.dir, a.projectOptions(), sides[0], sides[1], sides[2])
-			if err != nil {
-				return err
-			}
-			return renameio.WriteFile(args[1], merged, 0o644, renameio.WithTempDir(filepath.Dir(args[1])))
+			// Git names its temporary files so, whether or not the driver's command line has --path.
+			byGit := path != "" || strings.HasPrefix(filepath.Base(args[1]), ".merge_file_")
+			return a.project().MergeFiles(cmd.Context(), project.MergeRequest{Base: args[0], Ours: args[1], Theirs: args[2], MarkConflict: byGit})
 		},
 	}
 	cmd.Flags().StringVar(&path, "path", "", "where the file belongs, which tells the project instead of --dir (git's %P)")
@@ -52,13 +42,11 @@ committed, names the files that it handles. Git finds holdfast on the PATH.`,
 		Example: "  holdfast credentials install-merge-driver",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			git := exec.CommandContext(cmd.Context(), "git", "-C", a.dir, "config", "--local",
-				"merge.holdfast.driver", "holdfast credentials merge --path %P -- %O %A %B")
-			if out, err := git.CombinedOutput(); err != nil {
-				return fmt.Errorf("git config failed (%w): %s; run this inside the project's clone", err, bytes.TrimSpace(out))
+			err := a.project().InstallMergeDriver(cmd.Context())
+			if err == nil {
+				a.notef("Git now merges sealed files in this clone with holdfast.")
 			}
-			a.notef("Git now merges sealed files in this clone with holdfast.")
-			return nil
+			return err
 		},
 	}
 }

@@ -20,7 +20,7 @@ func (a *app) rotateCommand() *cobra.Command {
   service-account, encryption-config      three runs: trust both; use the new; drop the old
 
 A run refuses to go on until the deployed stack has finished the stage before. Before an at-rest key is dropped, every
-Secret is rewritten through the API server.`,
+Secret is rewritten through the API server. A CA that was imported needs its successor, or --generate-ca.`,
 		Example: `  holdfast rotate ca && holdfast update
   holdfast rotate ca --back
   holdfast rotate kubelet-tls-bootstrap-token --now`,
@@ -43,6 +43,7 @@ Secret is rewritten through the API server.`,
 		return err
 	}
 	ca.register(cmd)
+	cmd.Flags().BoolVar(&request.GenerateCA, "generate-ca", false, "let a self-signed CA succeed one that was imported")
 	cmd.Flags().BoolVar(&request.Back, "back", false, "undo the last stage")
 	cmd.Flags().BoolVar(&request.Now, "now", false, "replace the bootstrap token with no overlap, after a leak")
 	cmd.Flags().StringVar(&request.Server, "server", "", "the API server's `URL` for rewriting Secrets (default the cluster's own name)")

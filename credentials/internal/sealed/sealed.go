@@ -21,9 +21,6 @@ const Magic = "holdfast-sealed: "
 
 const version = "1"
 
-// ErrConflict means that git has left conflict markers in the file.
-var ErrConflict = errors.New("it holds merge conflict markers")
-
 // Recipient is a key that opens a file.
 type Recipient struct {
 	// Holder is "operator" or a role.
@@ -38,6 +35,7 @@ type File struct {
 	// Summary is the little that must be known about the content without a key. It may be empty.
 	Summary string
 	// Supersedes lists earlier fingerprints, oldest first. One appears again each time the secret returns to it.
+	// The marks of package history stand among them.
 	Supersedes []fingerprint.Fingerprint
 	Recipients []Recipient
 	Armor      []byte
@@ -104,7 +102,7 @@ func (f *File) Bytes() []byte {
 func Parse(data []byte) (*File, error) {
 	data = append(bytes.TrimSpace(text.Clean(data)), '\n')
 	if line := text.ConflictLine(data); line > 0 {
-		return nil, fmt.Errorf("line %d: %w", line, ErrConflict)
+		return nil, fmt.Errorf("line %d: %w", line, text.ErrConflict)
 	}
 	first, rest, _ := bytes.Cut(data, []byte("\n"))
 	switch stated, ok := bytes.CutPrefix(first, []byte(Magic)); {

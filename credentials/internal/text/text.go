@@ -3,10 +3,14 @@ package text
 
 import (
 	"bytes"
+	"errors"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
+
+// ErrConflict means that a merge has left conflict markers in a file.
+var ErrConflict = errors.New("it holds merge conflict markers")
 
 // Clean returns data without a byte order mark, in UTF-8 if the mark said UTF-16, and with \n line ends.
 func Clean(data []byte) []byte {
@@ -23,3 +27,6 @@ func ConflictLine(data []byte) int {
 	}
 	return bytes.Count(before, []byte("\n")) + 1
 }
+
+// MergeAgain is the remedy for conflict markers in a file that only the merge driver can merge.
+const MergeAgain = "abort the merge, and merge again after `holdfast credentials install-merge-driver`, with the key at hand"

@@ -57,7 +57,7 @@ func prepareDirectories(root string, operations []operation) (created []string, 
 			return err
 		case !info.IsDir() || info.Sys().(*syscall.Stat_t).Dev != rootInfo.Sys().(*syscall.Stat_t).Dev:
 			return fmt.Errorf("%s must be a real directory on the project's own file system, not a file, link or mount", full)
-		case unix.Access(full, unix.W_OK) != nil:
+		case !isWritable(full):
 			return fmt.Errorf("%s is not writable", full)
 		}
 		return nil
@@ -73,8 +73,16 @@ func prepareDirectories(root string, operations []operation) (created []string, 
 	return created, nil
 }
 
-func writeSynced(name string, data []byte, mode fs.FileMode) error {
-	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+func isWritable(name string) bool { return unix.Access(name, unix.W_OK) == nil }
+
+// isLinked reports whether a file's content has another name too, by a symbolic or a hard link.
+func isLinked(name string) bool {
+	info, err := os.Lstat(name)
+	return err == nil && (info.Mode()&fs.ModeSymlink != 0 || info.Sys().(*syscall.Stat_t).Nlink > 1)
+}
+
+func writeSynced(name string, flag int, data []byte, mode fs.FileMode) error {
+	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|flag, mode)
 	if err != nil {
 		return err
 	}

@@ -2,7 +2,7 @@
 //
 // New files are first written to a staging directory. Renaming the journal into place then commits the change, and
 // only renames and removals remain. If those are cut short, View shows readers the new state, and the next writer's
-// Recover finishes them.
+// Recover finishes them, unless one of the files has been changed in the meantime.
 package txn
 
 import (
@@ -14,8 +14,6 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
-	"strconv"
-	"strings"
 
 	"golang.org/x/sync/errgroup"
 )
@@ -34,17 +32,9 @@ type Change struct {
 	Data []byte
 	Mode fs.FileMode
 	// Plaintext marks a dispensable copy of a secret. It is never staged, where a crash would leave it behind: it is
-	// written in place at the very end, and after a crash it is whole or gone.
+	// written in place at the very end, and after a crash it is whole or gone. If it is a link, its target is written.
 	Plaintext bool
 }
-
-// operation renames the staged file whose name is its index to Path, or removes Path.
-type operation struct {
-	Path   string `json:"path"`
-	Remove bool   `json:"remove,omitempty"`
-}
-
-func stagedPath(index int) string { return stagingDir + "/" + strconv.Itoa(index) }
 
 // Commit makes all the changes or none. The caller holds the exclusive lock, and has called Recover.
 func Commit(root string, changes []Change) error {
@@ -53,7 +43,13 @@ func Commit(root string, changes []Change) error {
 	}
 	operations := make([]operation, len(changes))
 	for i, c := range changes {
-		operations[i] = operation{c.Path, c.Data == nil || c.Plaintext}
+		operations[i] = newOperation(root, c)
+		// A link is kept and written through, or its target would keep the old secret.
+		target := filepath.Join(root, c.Path)
+		if operations[i].skip = c.Plaintext && isLinked(target); operations[i].skip && !isWritable(target) {
+			return fmt.Errorf("%s is a link to a file that cannot be written, and would keep the old secret; "+
+				"make that file writable, or remove the link", target)
+		}
 	}
 	created, err := prepareDirectories(root, operations)
 	if err == nil {
@@ -88,11 +84,11 @@ func stage(root string, changes []Change, operations []operation) error {
 	writes.SetLimit(concurrentSyncs)
 	for i, c := range changes {
 		if !operations[i].Remove {
-			writes.Go(func() error { return writeSynced(filepath.Join(root, stagedPath(i)), c.Data, c.Mode) })
+			writes.Go(func() error { return writeSynced(filepath.Join(root, stagedPath(i)), os.O_EXCL, c.Data, c.Mode) })
 		}
 	}
 	draft := filepath.Join(root, journalPath+".draft")
-	writes.Go(func() error { return writeSynced(draft, journal, 0o600) })
+	writes.Go(func() error { return writeSynced(draft, os.O_EXCL, journal, 0o600) })
 	if err := writes.Wait(); err != nil {
 		return err
 	}
@@ -111,7 +107,9 @@ func finish(root string, operations []operation, changes []Change) error {
 	for i, op := range operations {
 		target := filepath.Join(root, op.Path)
 		var err error
-		if op.Remove {
+		if op.skip {
+			continue
+		} else if op.Remove {
 			err = os.Remove(target)
 			emptied = append(emptied, path.Dir(op.Path))
 		} else if _, err = os.Lstat(filepath.Join(root, stagedPath(i))); err == nil {
@@ -125,7 +123,7 @@ func finish(root string, operations []operation, changes []Change) error {
 		touched = append(touched, path.Dir(op.Path))
 	}
 	for _, c := range changes {
-		if target := filepath.Join(root, c.Path); c.Plaintext && writeSynced(target, c.Data, c.Mode) != nil {
+		if target := filepath.Join(root, c.Path); c.Plaintext && writeSynced(target, os.O_TRUNC, c.Data, c.Mode) != nil {
 			// Part of a copy would pass for an edit.
 			if err := os.Remove(target); err != nil && !errors.Is(err, fs.ErrNotExist) {
 				return err
@@ -161,23 +159,4 @@ func Recover(root string) error {
 		return err
 	}
 	return finish(root, operations, nil)
-}
-
-// readJournal returns nil if no change is pending.
-func readJournal(root string) ([]operation, error) {
-	data, err := os.ReadFile(filepath.Join(root, journalPath))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	if err != nil {
-		return nil, err
-	}
-	var operations []operation
-	escapes := func(op operation) bool {
-		return !fs.ValidPath(op.Path) || strings.Contains("/"+strings.ToLower(op.Path)+"/", "/.git/")
-	}
-	if json.Unmarshal(data, &operations) != nil || slices.ContainsFunc(operations, escapes) {
-		return nil, fmt.Errorf("%s was not written by holdfast; delete %s, and check the project with git", journalPath, stagingDir)
-	}
-	return operations, nil
 }

@@ -17,7 +17,9 @@ func View(root string) (fs.FS, error) {
 	}
 	v := view{disk, map[string]string{}}
 	for i, op := range operations {
-		if op.Remove {
+		if op.skip {
+			continue
+		} else if op.Remove {
 			v.moved[op.Path] = ""
 		} else if _, err := fs.Stat(disk, stagedPath(i)); err == nil {
 			v.moved[op.Path] = stagedPath(i)

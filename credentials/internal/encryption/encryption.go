@@ -1,4 +1,5 @@
-package credentials
+// Package encryption makes, reads and rotates the API server's configuration for encrypting Secrets in etcd.
+package encryption
 
 import (
 	"encoding/base64"
@@ -12,9 +13,9 @@ import (
 	"github.com/holdfast-k8s/holdfast/credentials/internal/text"
 )
 
-// encryptionConfig is the API server's EncryptionConfiguration. A rotation only reorders its providers, so they stay
+// configuration is the API server's EncryptionConfiguration. A rotation only reorders its providers, so they stay
 // as they were written.
-type encryptionConfig struct {
+type configuration struct {
 	APIVersion string               `json:"apiVersion"`
 	Kind       string               `json:"kind"`
 	Resources  []encryptedResources `json:"resources"`
@@ -30,7 +31,7 @@ const (
 	encryptionKind       = "EncryptionConfiguration"
 )
 
-func newEncryptionProvider(random io.Reader) (json.RawMessage, error) {
+func newProvider(random io.Reader) (json.RawMessage, error) {
 	material := make([]byte, 4+32)
 	if _, err := io.ReadFull(random, material); err != nil {
 		return nil, err
@@ -39,19 +40,20 @@ func newEncryptionProvider(random io.Reader) (json.RawMessage, error) {
 		material[:4], base64.StdEncoding.EncodeToString(material[4:])), nil
 }
 
-func newEncryptionConfig(random io.Reader) ([]byte, error) {
-	provider, err := newEncryptionProvider(random)
+// New returns a configuration that encrypts Secrets with a fresh key.
+func New(random io.Reader) ([]byte, error) {
+	provider, err := newProvider(random)
 	if err != nil {
 		return nil, err
 	}
-	return yaml.Marshal(encryptionConfig{encryptionAPIVersion, encryptionKind,
+	return yaml.Marshal(configuration{encryptionAPIVersion, encryptionKind,
 		[]encryptedResources{{Resources: []string{"secrets"}, Providers: []json.RawMessage{provider}}}})
 }
 
-func parseEncryptionConfig(data []byte) (encryptionConfig, error) {
+func parse(data []byte) (configuration, error) {
 	// The parser's own message might quote a key.
 	invalid := errors.New("it must be an " + encryptionKind + " in YAML, with resources and providers")
-	var config encryptionConfig
+	var config configuration
 	if yaml.UnmarshalStrict(text.Clean(data), &config) != nil || len(config.Resources) == 0 {
 		return config, invalid
 	}
@@ -68,8 +70,9 @@ func parseEncryptionConfig(data []byte) (encryptionConfig, error) {
 	return config, nil
 }
 
-func canonicalEncryptionConfig(data []byte) ([]byte, error) {
-	config, err := parseEncryptionConfig(data)
+// Canonical returns the form in which a configuration is sealed.
+func Canonical(data []byte) ([]byte, error) {
+	config, err := parse(data)
 	if err != nil {
 		return nil, err
 	}

@@ -1,0 +1,68 @@
+package issue
+
+import (
+	"bytes"
+	"cmp"
+	"crypto"
+	"crypto/x509"
+
+	"github.com/holdfast-k8s/holdfast/credentials/internal/canonical"
+	"github.com/holdfast-k8s/holdfast/credentials/internal/catalog"
+	"github.com/holdfast-k8s/holdfast/credentials/internal/history"
+	"github.com/holdfast-k8s/holdfast/credentials/pki"
+	"github.com/holdfast-k8s/holdfast/fingerprint"
+)
+
+// CA is a root, or an intermediate followed by its chain, with its key.
+type CA struct {
+	Chain []*x509.Certificate
+	Key   crypto.Signer
+}
+
+// Authority returns a CA of the vault, ready to sign.
+func (i Issuer) Authority(ca *catalog.Row) (pki.Authority, error) {
+	if !i.Vault.Exists(ca.Public()) {
+		return pki.Authority{}, i.Vault.Unavailable(ca.Public())
+	}
+	key, err := i.privateKey(ca.Secret())
+	return pki.Authority{Certificate: i.Vault.Public(ca.Public()).Certificates[0], Key: key}, err
+}
+
+func (i Issuer) createAuthority(order Order, key crypto.Signer) error {
+	authority, err := pki.NewAuthority(i.Rand, i.Now(), cmp.Or(order.CAName, order.Row.Profile.CommonName), i.CALifetime, key)
+	if err != nil {
+		return err
+	}
+	return i.putAuthority(order.Row.Assets(order.Standby), CA{[]*x509.Certificate{authority.Certificate}, key})
+}
+
+// Import stores a CA that the user brings, and marks it as such.
+func (i Issuer) Import(row *catalog.Row, standby bool, ca CA) error {
+	return i.putAuthority(row.Assets(standby), ca, history.Imported(ca.Chain[0].RawSubjectPublicKeyInfo))
+}
+
+func (i Issuer) putAuthority(pair []catalog.Asset, ca CA, marks ...fingerprint.Fingerprint) error {
+	plaintext, err := pki.EncodeKey(ca.Key)
+	if err != nil {
+		return err
+	}
+	i.Vault.PutPublic(pair[0], canonical.OfChain(ca.Chain...))
+	return i.Vault.Seal(pair[1], plaintext, marks...)
+}
+
+// Imported reports whether a CA, given by its key's asset, came from the user. It needs no key.
+func (i Issuer) Imported(key catalog.Asset) bool {
+	public := i.Vault.Public(key.PublicHalf())
+	if public.Certificates == nil {
+		return false
+	}
+	return history.Of(i.Vault.Sealed(key))[history.Imported(public.KeyInfo)] > 0 || !looksGenerated(public.Certificates[0])
+}
+
+// looksGenerated reports whether pki.NewAuthority could have made a certificate. It recognises the imported CAs that
+// have no mark, because an earlier holdfast sealed them.
+func looksGenerated(c *x509.Certificate) bool {
+	const extensions = 3 // key usage, basic constraints, key identifier
+	return bytes.Equal(c.RawIssuer, c.RawSubject) && len(c.Subject.Names) == 1 && len(c.Extensions) == extensions &&
+		c.KeyUsage == x509.KeyUsageCertSign|x509.KeyUsageDigitalSignature && c.MaxPathLen < 0
+}

@@ -1,0 +1,129 @@
+package merge
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/holdfast-k8s/holdfast/credentials/internal/canonical"
+	"github.com/holdfast-k8s/holdfast/credentials/internal/catalog"
+	"github.com/holdfast-k8s/holdfast/credentials/internal/guard"
+	"github.com/holdfast-k8s/holdfast/credentials/internal/history"
+	"github.com/holdfast-k8s/holdfast/credentials/internal/sealed"
+	"github.com/holdfast-k8s/holdfast/credentials/internal/vault"
+	"github.com/holdfast-k8s/holdfast/credentials/tokens"
+	"github.com/holdfast-k8s/holdfast/fingerprint"
+)
+
+func (m merger) mergeTokens(ctx context.Context, v *vault.Vault, a catalog.Asset) (*sealed.File, []string, error) {
+	if err := v.Unlock(ctx); err != nil {
+		return nil, nil, err
+	}
+	for _, s := range []*side{&m.base, &m.ours, &m.theirs} {
+		if s.file == nil {
+			continue
+		}
+		plaintext, err := v.Decrypt(s.file)
+		if err != nil {
+			return nil, nil, fmt.Errorf("%s: %w; if that side ran `rekey --new-keys`, merge in the other direction", s.label, err)
+		}
+		if s.rows, err = tokens.ParseCanonical(plaintext); err != nil {
+			return nil, nil, fmt.Errorf("%s: %w", s.label, err)
+		}
+	}
+	both := history.Ledger{History: history.Count(history.Union(m.ours.file.Versions(), m.theirs.file.Versions())), Key: v.FingerprintKey()}
+	rows, notices, err := m.mergeRows(both)
+	if err != nil {
+		return nil, nil, err
+	}
+	// A merge reads no cluster.yaml. Whether a token may expire is checked when the result is rendered.
+	verdict, err := guard.Check(
+		guard.Change{Asset: a, Source: "the merge", Before: canonical.OfRows(m.ours.rows), After: canonical.OfRows(rows), Ledger: both, Live: true},
+		guard.Consents{Revive: guard.Consent{Remedy: "abort it, and give the user a new token with `holdfast auth-token add`"}})
+	if err != nil {
+		return nil, nil, err
+	}
+	if len(verdict.Warnings) > 0 {
+		return nil, nil, fmt.Errorf("%s; abort it, and give the user a new token with `holdfast auth-token add`", verdict.Warnings[0])
+	}
+	// Controllers hold tokens.csv whatever the settings say, so the recipients are right without them.
+	file, err := v.Encrypt(a, tokens.Format(rows), m.historyOf(rows, both))
+	return file, notices, err
+}
+
+// mergeRows merges by user, and then drops the tokens of ours that the other side has revoked.
+func (m merger) mergeRows(both history.Ledger) (rows []tokens.Row, notices []string, err error) {
+	base := m.base.rows
+	if m.forward() {
+		if base, err = m.lastSharedRows(both.Key); err != nil {
+			return nil, nil, err
+		}
+	}
+	if rows, err = tokens.Merge(base, m.ours.rows, m.theirs.rows); err != nil {
+		return nil, nil, fmt.Errorf("%w; abort the merge, undo one side's change, and merge again", err)
+	}
+	return slices.DeleteFunc(rows, func(row tokens.Row) bool {
+		drop := both.Revoked(row) && slices.ContainsFunc(m.ours.rows, func(ours tokens.Row) bool { return ours.Token == row.Token })
+		if drop {
+			notices = append(notices, fmt.Sprintf("The other side has revoked the token of %s, so the merge leaves it out.", row.User))
+		}
+		return drop
+	}), notices, nil
+}
+
+// lastSharedRows corrects git's base. A row that only one side has belongs in the base exactly if the other side once
+// had it too, and so has removed it.
+func (m merger) lastSharedRows(key []byte) ([]tokens.Row, error) {
+	onlyTheirs, onlyOurs := tokens.Diff(m.ours.rows, m.theirs.rows)
+	inBoth, _ := tokens.Diff(onlyOurs, m.ours.rows)
+	inNeither, _ := tokens.Diff(slices.Concat(m.ours.rows, onlyTheirs), m.base.rows)
+	shared := slices.Concat(inBoth, inNeither)
+	for _, pair := range []struct {
+		rows       []tokens.Row
+		has, lacks side
+	}{{onlyOurs, m.ours, m.theirs}, {onlyTheirs, m.theirs, m.ours}} {
+		has, lacks := history.Ledger{History: pair.has.history, Key: key}, history.Ledger{History: pair.lacks.history, Key: key}
+		var unmarked []tokens.Row
+		for _, row := range pair.rows {
+			switch known := lacks.Changes(row); {
+			case known == 0 && has.Changes(row) == 0:
+				unmarked = append(unmarked, row)
+			case known >= has.Changes(row):
+				shared = append(shared, row)
+			}
+		}
+		// Only git's base can speak for a row that has no marks.
+		notInBase, _ := tokens.Diff(m.base.rows, unmarked)
+		if len(notInBase) > 0 && !m.baseIsLatest() {
+			return nil, fmt.Errorf("the sides have shared changes since git's base, as after a squash merge, so holdfast cannot tell whether "+
+				"%s added %s or %s revoked that user; take one side with `git checkout --ours` or `--theirs`, and repeat the other's changes",
+				pair.has.label, notInBase[0].User, pair.lacks.label)
+		}
+		inBase, _ := tokens.Diff(notInBase, unmarked)
+		shared = append(shared, inBase...)
+	}
+	return shared, nil
+}
+
+// historyOf returns the history of the merged rows. A cherry-pick leaves out what led up to the picked commit, so its
+// result does not descend from that commit, and must not pass for having its changes.
+func (m merger) historyOf(rows []tokens.Row, both history.Ledger) []fingerprint.Fingerprint {
+	lines, inherited := m.ours.file.Versions(), m.ours.rows
+	if m.ours.descendsFrom(m.base) {
+		onlyTheirs, _ := tokens.Diff(m.ours.rows, m.theirs.rows)
+		lines, inherited = history.Union(lines, m.theirs.file.Versions()), slices.Concat(inherited, onlyTheirs)
+	}
+	ledger := history.Ledger{History: history.Count(lines), Key: both.Key}
+	added, _ := tokens.Diff(m.ours.rows, rows)
+	_, removed := tokens.Diff(inherited, rows)
+	lines = append(lines, ledger.Marks(added, removed)...)
+	// Revocations are kept in any case.
+	_, gone := tokens.Diff(slices.Concat(m.base.rows, m.ours.rows), rows)
+	for _, row := range gone {
+		if both.Revoked(row) && !ledger.Revoked(row) {
+			lines = append(lines, ledger.Revocation(row))
+			ledger.History[ledger.Revocation(row)]++
+		}
+	}
+	return lines
+}

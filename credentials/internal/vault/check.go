@@ -1,0 +1,69 @@
+package vault
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/holdfast-k8s/holdfast/credentials/internal/catalog"
+	"github.com/holdfast-k8s/holdfast/credentials/keyring"
+)
+
+// Check reports, without a key, every asset that is damaged, lost, left over or at odds with its other half.
+func (v *Vault) Check() error {
+	var faults []error
+	for _, name := range slices.Sorted(maps.Keys(v.damaged)) {
+		faults = append(faults, v.damaged[name])
+	}
+	for _, name := range v.Ring.Assets {
+		// A secret that no node uses any more is retired by deleting its file.
+		a := v.Catalog.Asset(name)
+		if unused := a.Row == nil && v.Catalog.Custom[name] == nil || v.idleStandby(a); !unused && v.Absent(a) {
+			faults = append(faults, v.Unavailable(a))
+		}
+	}
+	for _, a := range v.Catalog.Assets {
+		switch {
+		case !v.Exists(a):
+		case v.idleStandby(a):
+			faults = append(faults, fmt.Errorf("%s belongs to a rotation of %s that %s does not know, as after a merge that kept "+
+				"one side's keyring; take the keyring that has the rotation or, if that is over, delete the file", a.Path(), a.Row.Name, keyring.Path))
+		case a.Kind == catalog.KindPrivateKey:
+			faults = append(faults, v.checkPair(a))
+		}
+	}
+	return errors.Join(faults...)
+}
+
+func (v *Vault) idleStandby(a catalog.Asset) bool { return a.Standby && v.Stage(a.Row) == 0 }
+
+func (v *Vault) checkPair(key catalog.Asset) error {
+	public := key.PublicHalf()
+	if !v.Exists(public) || v.Sealed(key).Summary == v.Public(public).KeySummary() {
+		return nil
+	}
+	remedy := "restore whichever changed from git"
+	if key.Row.Kind == catalog.LeafRow {
+		remedy += fmt.Sprintf(", or run `holdfast renew %s` to certify the key", key.Row.Name)
+	}
+	return fmt.Errorf("the key %s does not match %s; %s", key.Path(), public.Path(), remedy)
+}
+
+// Unavailable returns the error for needing an asset that does not exist, with the remedy that fits.
+func (v *Vault) Unavailable(a catalog.Asset) error {
+	switch {
+	case v.Damage(a) != nil:
+		return v.Damage(a)
+	case v.HasPlaintext(a):
+		return fmt.Errorf("%s is not sealed yet; run `holdfast render stack`", a.PlaintextPath())
+	case v.Listed(a) || a.Standby && v.Stage(a.Row) > 0 || a.Kind == catalog.KindFingerprintKey:
+		return fmt.Errorf("%s is missing, and holdfast never makes up a replacement; restore it from git, or run `holdfast recover`", a.Path())
+	case a.Row == nil:
+		return fmt.Errorf("%s does not exist; put the secret in %s, or pipe it to `holdfast credentials set %s`",
+			a.Path(), a.PlaintextPath(), a.Name)
+	case a.Standby || !a.Row.Needed || a.Kind == catalog.KindTokens:
+		return fmt.Errorf("%s does not exist; `holdfast show credentials` lists what does", a.Path())
+	}
+	return fmt.Errorf("%s does not exist yet; run `holdfast render credentials`", a.Path())
+}

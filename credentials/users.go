@@ -1,0 +1,85 @@
+package credentials
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/holdfast-k8s/holdfast/credentials/internal/canonical"
+	"github.com/holdfast-k8s/holdfast/credentials/internal/catalog"
+	"github.com/holdfast-k8s/holdfast/credentials/tokens"
+)
+
+// Tokens returns the rows of the sealed tokens.csv.
+func (s *Store) Tokens(ctx context.Context) ([]tokens.Row, error) {
+	a := s.catalog.Asset(Tokens)
+	if s.vault.Ring != nil && s.vault.NeverExisted(a) {
+		return nil, nil
+	}
+	plaintext, err := s.Read(ctx, Tokens)
+	if err != nil {
+		return nil, err
+	}
+	rows, err := tokens.ParseCanonical(plaintext)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w; replace it with `holdfast credentials edit %s`", a.Path(), err, Tokens)
+	}
+	return rows, nil
+}
+
+// AddToken gives a new user a token that does not expire, and returns it.
+func (s *Store) AddToken(ctx context.Context, user, uid string, groups []string) (string, error) {
+	row, err := s.AddExpiringToken(ctx, user, uid, groups, 0)
+	return row.Token, err
+}
+
+// AddExpiringToken gives a user a token that stops working after ttl, or never if that is 0, and returns its row. The
+// user must have no token yet, other than expired ones, which go. Only a Live cluster can honour an expiry.
+func (s *Store) AddExpiringToken(ctx context.Context, user, uid string, groups []string, ttl time.Duration) (tokens.Row, error) {
+	row, err := tokens.NewRow(s.options.Rand, user, uid, groups)
+	switch {
+	case err != nil:
+		return tokens.Row{}, err
+	case ttl != 0 && ttl < time.Second:
+		return tokens.Row{}, errors.New("a token must last at least a second; correct --ttl")
+	case ttl != 0:
+		row.Expires = s.options.Now().Add(ttl).UTC().Truncate(time.Second)
+	}
+	return row, s.replaceUser(ctx, row.User, func(had []tokens.Row, others int) ([]tokens.Row, error) {
+		if slices.ContainsFunc(had, func(r tokens.Row) bool { return !r.Expiring() || r.Expires.After(s.options.Now()) }) {
+			return nil, fmt.Errorf("%s already has a token; to replace it, run `holdfast auth-token revoke` first", row.User)
+		}
+		if others >= tokens.MaxRows {
+			return nil, fmt.Errorf("%s is at the limit of %d rows; use OIDC for so many users", Tokens, tokens.MaxRows)
+		}
+		return []tokens.Row{row}, nil
+	})
+}
+
+// RevokeTokens removes all of a user's tokens, and marks them so that no merge or old file brings them back.
+func (s *Store) RevokeTokens(ctx context.Context, user string) error {
+	return s.replaceUser(ctx, user, func(had []tokens.Row, _ int) ([]tokens.Row, error) {
+		if len(had) == 0 {
+			// The argument is not repeated, in case it was the token.
+			return nil, errors.New("that user has no token in " + Tokens + "; `holdfast auth-token list` shows who has")
+		}
+		return nil, nil
+	})
+}
+
+// replaceUser revokes the rows that a user had, and adds those that next returns. others counts the other users' rows.
+func (s *Store) replaceUser(ctx context.Context, user string, next func(had []tokens.Row, others int) ([]tokens.Row, error)) error {
+	_, err := s.edit(ctx, Tokens, func(catalog.Asset) (proposal, error) {
+		rows, err := s.Tokens(ctx)
+		if err != nil {
+			return proposal{}, err
+		}
+		had := slices.DeleteFunc(slices.Clone(rows), func(r tokens.Row) bool { return r.User != user })
+		others := slices.DeleteFunc(rows, func(r tokens.Row) bool { return r.User == user })
+		added, err := next(had, len(others))
+		return proposal{canonical.OfRows(append(others, added...)), "auth-token", EditOptions{AllowEmpty: true}.consents(), had}, err
+	})
+	return err
+}
