@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"regexp"
+	"strings"
 
 	"github.com/holdfast-k8s/holdfast/credentials"
 	"github.com/holdfast-k8s/holdfast/fingerprint"
@@ -12,7 +14,14 @@ import (
 	"github.com/holdfast-k8s/holdfast/templates"
 )
 
-const pointerTemplate = templates.StackDir + "/groups/all/pointer.json" + templates.Suffix
+const (
+	pointerTemplate = templates.StackDir + "/groups/all/pointer.json" + templates.Suffix
+	// apiServerUnit also starts the paths of the unit's drop-ins.
+	apiServerUnit = "/etc/systemd/system/kube-apiserver.service"
+)
+
+// tokenFileFlag matches the flag outside comments.
+var tokenFileFlag = regexp.MustCompile(`(?m)^[^#;\n]*--token-auth-file`)
 
 // addPointers gives each rendered group its pointer.
 func addPointers(cluster *config.Cluster, groups []*Group, outputs []*GroupOutput) {
@@ -57,6 +66,12 @@ func checkPointers(groups []*Group, out *Output) error {
 			!bytes.Contains(out.Stack, []byte(out.Groups[i].Pointer.Manifest.String())) {
 			return fmt.Errorf("the stack has no pointer for %s, so a changed secret would never reach it; "+
 				"put .Group.PointerName and .Group.Pointer back in %s", group.Name, pointerTemplate)
+		}
+		for _, e := range out.Groups[i].Manifest {
+			if strings.HasPrefix(e.Path, apiServerUnit) && tokenFileFlag.Match(out.Groups[i].public[e.Fingerprint]) {
+				return fmt.Errorf("%s on %s passes --token-auth-file, which the API server reads only when it starts, so with "+
+					"live delivery a revoked token would go on working; remove that flag", e.Path, group.Name)
+			}
 		}
 	}
 	return nil

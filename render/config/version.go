@@ -7,7 +7,7 @@ import (
 	"slices"
 )
 
-var indexPattern = regexp.MustCompile(`\[[0-9]+\]`)
+var indexPattern = regexp.MustCompile(`\[[0-9]+\]\.`)
 
 // laterSettings gives the template version of each key that has a since tag, by its path without indexes.
 func laterSettings(t reflect.Type, path string) map[string]int {
@@ -35,7 +35,7 @@ func (c *checker) refuseNewer(version int) {
 		return
 	}
 	for _, path := range slices.Sorted(maps.Keys(c.set)) {
-		if since, tooNew := later[indexPattern.ReplaceAllString(path, "")]; tooNew {
+		if since, tooNew := later[indexPattern.ReplaceAllString(path, ".")]; tooNew {
 			c.failf(path, "needs template version %d, and this project has %d; run `holdfast render stack --upgrade-templates`",
 				since, version)
 		}

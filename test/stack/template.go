@@ -64,17 +64,19 @@ type Group struct {
 }
 
 var (
-	simpleFunction = regexp.MustCompile(`\{\s*"(?:Ref|Fn::Sub)":\s*("[^"]*")\s*\}`)
-	variable       = regexp.MustCompile(`\$\{([^}]*)\}`)
-	bundleURL      = regexp.MustCompile(`BUNDLE_URL='([^']*)'`)
-	pseudo         = strings.NewReplacer("AWS::Partition", "aws", "AWS::Region", "us-west-2", "AWS::AccountId", "123456789012")
+	simpleFunction  = regexp.MustCompile(`\{\s*"(?:Ref|Fn::Sub)":\s*("[^"]*")\s*\}`)
+	variable        = regexp.MustCompile(`\$\{([^!}]*)\}`)
+	escapedVariable = regexp.MustCompile(`\$\{!([^}]*)\}`)
+	bundleURL       = regexp.MustCompile(`BUNDLE_URL='([^']*)'`)
+	pseudo          = strings.NewReplacer("AWS::Partition", "aws", "AWS::Region", "us-west-2", "AWS::AccountId", "123456789012")
 )
 
 // Parse reads stack.json.
 func Parse(t testing.TB, text string) (template Template) {
 	t.Helper()
 	text = simpleFunction.ReplaceAllString(text, "$1")
-	require.NoError(t, json.Unmarshal([]byte(pseudo.Replace(variable.ReplaceAllString(text, "$1"))), &template))
+	text = escapedVariable.ReplaceAllString(variable.ReplaceAllString(text, "$1"), "$${$1}")
+	require.NoError(t, json.Unmarshal([]byte(pseudo.Replace(text)), &template))
 	return template
 }
 
