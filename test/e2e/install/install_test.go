@@ -64,12 +64,14 @@ func TestAnArchiveIsReproducibleAndRunsTheQuickStart(t *testing.T) {
 
 	// Each further platform is minutes of compiling.
 	platform := "PLATFORMS=" + runtime.GOOS + "/" + runtime.GOARCH
-	build(here, "make dist", platform)
-	build(elsewhere, "chmod -R go-rwx .; umask 077; make dist", platform, "TZ=Pacific/Auckland")
+	agents := "AGENTS=" + runtime.GOARCH
+	build(here, "make dist", platform, agents)
+	build(elsewhere, "chmod -R go-rwx .; umask 077; make dist", platform, agents, "TZ=Pacific/Auckland")
 	require.Empty(t, harness.Differing(here.Files("dist"), elsewhere.Files("dist")))
 
 	unpacked := build(here, `cd dist; sha256sum --quiet --check SHA256SUMS; tar -xf ./*.tar.gz; echo "$PWD"/*/`)
 	assert.FileExists(t, filepath.Join(unpacked, "docs/runbook.md"))
+	assert.Contains(t, build(here.At(unpacked), "./holdfast-agent-linux-"+runtime.GOARCH+" version"), "holdfast-agent "+version+" ")
 	requireQuickStart(t, unpacked)
 }
 
