@@ -44,17 +44,17 @@ func Binary() string { return filepath.Join(binDir(), "holdfast") }
 func AgentBinary() string { return filepath.Join(binDir(), "holdfast-agent") }
 
 // Environ returns all the environment that a test's commands get: nothing of the developer's but PATH, dummy AWS
-// keys, no AWS endpoint but the one given, and a proxy that fails the run if it is used.
+// keys, no AWS endpoint but the one given, and a proxy that fails the run if it is used. PATH comes first.
 func Environ(home, awsEndpoint string) []string {
-	return append(offline.Environ(),
-		"PATH="+binDir()+string(filepath.ListSeparator)+os.Getenv("PATH"),
-		"HOME="+home, "TMPDIR="+home, "XDG_RUNTIME_DIR="+home,
-		"HOLDFAST_KEY_FILE="+filepath.Join(home, "key.txt"),
+	return append([]string{
+		"PATH=" + binDir() + string(filepath.ListSeparator) + os.Getenv("PATH"),
+		"HOME=" + home, "TMPDIR=" + home, "XDG_RUNTIME_DIR=" + home,
+		"HOLDFAST_KEY_FILE=" + filepath.Join(home, "key.txt"),
 		"AWS_ACCESS_KEY_ID=test", "AWS_SECRET_ACCESS_KEY=test", "AWS_MAX_ATTEMPTS=1",
-		"AWS_EC2_METADATA_DISABLED=true", "AWS_ENDPOINT_URL="+awsEndpoint,
+		"AWS_EC2_METADATA_DISABLED=true", "AWS_ENDPOINT_URL=" + awsEndpoint,
 		"GIT_CONFIG_NOSYSTEM=1", "GIT_AUTHOR_NAME=test", "GIT_AUTHOR_EMAIL=test@example.com",
 		"GIT_COMMITTER_NAME=test", "GIT_COMMITTER_EMAIL=test@example.com",
 		// A binary built with the race detector would otherwise wait a second before it exits.
 		"GORACE=atexit_sleep_ms=0",
-	)
+	}, offline.Environ()...)
 }
