@@ -143,7 +143,7 @@ func (r *Rig) launch(node *Node, userData string) *Node {
 	}
 	if !node.options.Stock && !node.options.NoBinaries {
 		for _, program := range []string{
-			"etcd/etcd", "etcd/etcdctl",
+			"etcd/etcd", "etcd/etcdctl", "etcd/etcdutl",
 			"tools/kube-apiserver", "tools/kube-controller-manager", "tools/kube-scheduler", "tools/kubectl", "tools/kubelet",
 		} {
 			link := filepath.Join(node.dir, "disk/usr/bin", filepath.Base(program))

@@ -55,6 +55,7 @@ build_etcd() (
 	cmp --silent go.sum "$images/etcd/go.sum" && return
 	go build -o "$images/etcd/etcd" go.etcd.io/etcd/server/v3
 	go build -o "$images/etcd/etcdctl" go.etcd.io/etcd/etcdctl/v3
+	go build -o "$images/etcd/etcdutl" go.etcd.io/etcd/etcdutl/v3
 	cp go.sum "$images/etcd"
 )
 
