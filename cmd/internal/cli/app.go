@@ -2,16 +2,19 @@
 package cli
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
-	awsconfig "github.com/aws/aws-sdk-go-v2/config"
 	"github.com/spf13/cobra"
+
+	"github.com/holdfast-k8s/holdfast/cmd/internal/awsauth"
 )
 
 // Env is what a command takes from the process that runs it.
@@ -32,6 +35,8 @@ type app struct {
 	Env
 	dir     string
 	profile string
+	// interrupted is closed when a signal asks the command to stop.
+	interrupted <-chan struct{}
 	// upgradeTemplates opens the project with the newest templates.
 	upgradeTemplates bool
 
@@ -42,7 +47,7 @@ type app struct {
 
 // Run executes one command line and returns its exit status.
 func Run(ctx context.Context, args []string, env Env) int {
-	root := (&app{Env: env}).rootCommand()
+	root := (&app{Env: env, interrupted: ctx.Done()}).rootCommand()
 	root.SetArgs(args)
 	root.SetIn(env.Stdin)
 	root.SetOut(env.Stdout)
@@ -61,16 +66,37 @@ func Run(ctx context.Context, args []string, env Env) int {
 // aws returns the usual AWS configuration, loaded on first use. An empty region keeps the configured one.
 func (a *app) aws(ctx context.Context, region string) (aws.Config, error) {
 	a.awsOnce.Do(func() {
-		a.awsConfig, a.awsErr = awsconfig.LoadDefaultConfig(ctx, awsconfig.WithSharedConfigProfile(a.profile))
+		var ask func(string) (string, error)
+		if a.Terminal {
+			ask = func(question string) (string, error) { return a.ask(a.interrupted, question) }
+		}
+		a.awsConfig, a.awsErr = awsauth.Load(ctx, a.profile, ask)
 	})
 	if a.awsErr != nil {
-		return aws.Config{}, fmt.Errorf("loading the AWS configuration: %w", a.awsErr)
+		return aws.Config{}, a.awsErr
 	}
 	config := a.awsConfig.Copy()
 	if region != "" {
 		config.Region = region
 	}
 	return config, nil
+}
+
+// ask puts a question on the terminal, and returns the line that is typed. The end of input gives an empty one.
+func (a *app) ask(stop <-chan struct{}, question string) (string, error) {
+	fmt.Fprintf(a.Stderr, "%s ", question)
+	typed := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(a.Stdin).ReadString('\n')
+		typed <- strings.TrimSpace(line)
+	}()
+	select {
+	case line := <-typed:
+		return line, nil
+	case <-stop:
+		fmt.Fprintln(a.Stderr)
+		return "", context.Canceled
+	}
 }
 
 // notef tells the user about progress, on stderr.

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -61,19 +60,9 @@ func (a *app) confirm(ctx context.Context, question, flags string, answers ...st
 	if !a.Terminal {
 		return fmt.Errorf("there is no terminal to ask on, so nothing was changed; pass %s", flags)
 	}
-	fmt.Fprintf(a.Stderr, "%s ", question)
-	typed := make(chan string, 1)
-	go func() {
-		line, _ := bufio.NewReader(a.Stdin).ReadString('\n') // the end of input is a no
-		typed <- strings.TrimSpace(line)
-	}()
-	select {
-	case line := <-typed:
-		if slices.ContainsFunc(answers, func(answer string) bool { return strings.EqualFold(answer, line) }) {
-			return nil
-		}
-	case <-ctx.Done():
-		fmt.Fprintln(a.Stderr)
+	line, err := a.ask(ctx.Done(), question)
+	if err == nil && slices.ContainsFunc(answers, func(answer string) bool { return strings.EqualFold(answer, line) }) {
+		return nil
 	}
 	return errors.New("cancelled; nothing was changed")
 }
