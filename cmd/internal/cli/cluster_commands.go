@@ -23,7 +23,7 @@ func (a *app) clusterCommands() []*cobra.Command {
 		group("kubeconfig", "Write kubeconfigs",
 			`  holdfast kubeconfig admin --merge
   holdfast kubeconfig sync --eks prod --to-dir /run/kubeconfig --watch`,
-			a.kubeconfigAdminCommand(), a.kubeconfigSyncCommand()),
+			a.kubeconfigAdminCommand(), a.kubeconfigUserCommand(), a.kubeconfigSyncCommand()),
 	}
 }
 

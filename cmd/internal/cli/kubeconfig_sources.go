@@ -79,7 +79,7 @@ func (*authTokenSource) Mints() bool { return false }
 
 func (s *authTokenSource) Fetch(ctx context.Context) (credential kubeconfig.Credential, err error) {
 	err = s.app.reading(ctx, func(p *project.Project) (err error) {
-		if credential.Endpoint, err = projectEndpoint(p, s.server); err != nil {
+		if credential.Endpoint, err = p.Endpoint(s.server); err != nil {
 			return err
 		}
 		return s.update(ctx, p)
