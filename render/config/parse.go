@@ -43,6 +43,10 @@ func ParseVersion(file string, data []byte, version int) (*Cluster, error) {
 		return nil, fmt.Errorf("%s expands past the limit of %d values, %d MiB or %d nested merges; use fewer aliases",
 			file, maxValues, maxTextBytes>>20, maxMergeDepth)
 	}
+	if d.has("apiVersion") && d.has("kind") {
+		return nil, fmt.Errorf("%s:%d: a file with apiVersion and kind belongs to another tool, such as eksctl; "+
+			"name holdfast's project with --dir", file, d.lineOf("apiVersion"))
+	}
 	d.refuseNewer(version)
 	cluster.settle(d.checker)
 	if err := d.err(); err != nil {

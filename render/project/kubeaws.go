@@ -16,6 +16,9 @@ import (
 // kubeAWSKey matches the top-level settings that kube-aws's init writes and holdfast does not have.
 var kubeAWSKey = regexp.MustCompile(`(?m)^(apiEndpoints|experimental|addons|kubeAwsPlugins|releaseChannel|disableContainerLinuxAutomaticUpdates):`)
 
+// objectKey marks another tool's file. eksctl's is also called cluster.yaml, and may have addons too.
+var objectKey = regexp.MustCompile(`(?m)^\x{FEFF}?apiVersion:`)
+
 // RefuseKubeAWS fails, and points to migrate, if dir is a kube-aws project. The two share file names, so a holdfast
 // command could otherwise take the old files for its own.
 func RefuseKubeAWS(dir string) error {
@@ -51,7 +54,7 @@ func kubeAWSSign(files fs.FS) string {
 		return name
 	}
 	settings, _ := read(files, config.FileName, config.MaxFileBytes)
-	if found := kubeAWSKey.FindSubmatch(settings); found != nil {
+	if found := kubeAWSKey.FindSubmatch(settings); found != nil && !objectKey.Match(settings) {
 		return fmt.Sprintf("%s in %s", found[1], config.FileName)
 	}
 	admin, _ := read(files, credentials.Dir+"/admin.pem", config.MaxFileBytes)

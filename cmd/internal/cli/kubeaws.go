@@ -49,5 +49,8 @@ func ignoresDirectory(cmd *cobra.Command) bool {
 	if slices.Equal(words, []string{"credentials", "merge"}) {
 		return cmd.Flags().Changed("path")
 	}
-	return slices.Contains([]string{"migrate", "version", "help", "completion", cobra.ShellCompRequestCmd}, words[0])
+	if slices.Equal(words, []string{"kubeconfig", "sync"}) {
+		return !cmd.Flags().Changed("auth-token")
+	}
+	return slices.Contains([]string{"bootstrap-token", "migrate", "version", "help", "completion", cobra.ShellCompRequestCmd}, words[0])
 }

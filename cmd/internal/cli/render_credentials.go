@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -16,13 +17,18 @@ type caFlags struct{ certPath, keyPath string }
 func (c *caFlags) register(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&c.certPath, "ca-cert-path", "", "your own CA's certificate, followed by its chain if it is an intermediate")
 	cmd.Flags().StringVar(&c.keyPath, "ca-key-path", "", "that CA's private key, in PKCS#1, PKCS#8 or SEC1")
-	cmd.MarkFlagsRequiredTogether("ca-cert-path", "ca-key-path")
 }
 
 // load returns nil if the flags were not given.
 func (c *caFlags) load(cmd *cobra.Command) (*credentials.OwnCA, error) {
-	if !cmd.Flags().Changed("ca-cert-path") {
+	switch hasCert, hasKey := cmd.Flags().Changed("ca-cert-path"), cmd.Flags().Changed("ca-key-path"); {
+	case !hasCert && !hasKey:
 		return nil, nil
+	case !hasCert:
+		return nil, errors.New("--ca-key-path needs --ca-cert-path, the certificate of that key")
+	case !hasKey:
+		return nil, errors.New("--ca-cert-path needs --ca-key-path: holdfast and the controllers sign certificates with the CA's key; " +
+			"if that key cannot leave its HSM or vault, have it sign an intermediate CA, and give that one")
 	}
 	certPEM, err := readFile(c.certPath)
 	if err != nil {

@@ -38,6 +38,10 @@ func prepareDirectories(root string, operations []operation) (created []string, 
 	if err != nil {
 		return nil, err
 	}
+	if len(operations) > 0 && errors.Is(unix.Access(root, unix.W_OK), unix.EROFS) {
+		return nil, fmt.Errorf("%s must change, but the project is on a read-only file system; mount it read-write or, "+
+			"to only look, run `holdfast render stack --check`", operations[0].Path)
+	}
 	ready := map[string]bool{".": true}
 	var prepare func(dir string) error
 	prepare = func(dir string) error {

@@ -153,6 +153,10 @@ func Recover(root string) error {
 		return err
 	}
 	if operations == nil {
+		// On a read-only file system, even removing what does not exist fails.
+		if _, err := os.Lstat(filepath.Join(root, stagingDir)); errors.Is(err, fs.ErrNotExist) {
+			return nil
+		}
 		return os.RemoveAll(filepath.Join(root, stagingDir))
 	}
 	if _, err := prepareDirectories(root, operations); err != nil {
