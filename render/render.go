@@ -30,6 +30,8 @@ type Output struct {
 	// Stack is the CloudFormation template.
 	Stack  []byte
 	Groups []*GroupOutput
+	// Warnings are about settings that work but will hurt, each as file:line.
+	Warnings []string
 }
 
 // GroupOutput is what one node group gets.
@@ -85,6 +87,9 @@ func Render(cluster *config.Cluster, inventory credentials.Inventory, set *templ
 		return err
 	})
 	if err != nil {
+		return nil, err
+	}
+	if out.Warnings, err = review(cluster, out.Groups, set); err != nil {
 		return nil, err
 	}
 	data.Groups, data.EtcdMembers, data.KMSKeyARNs = finished, finished[:cluster.Etcd.Count], inventory.KMSKeyARNs

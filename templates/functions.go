@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"text/template"
 	"unicode"
 
@@ -28,17 +29,20 @@ var allowed = strings.Fields(`
 
 const maxUntil = 10_000
 
-func functions() template.FuncMap {
+var pureFunctions = sync.OnceValue(func() template.FuncMap {
 	all := sprig.TxtFuncMap()
 	chosen := template.FuncMap{
 		"keys": keys, "values": values, "until": until, "printf": printf,
 		"toJson": toJSON, "toYaml": toYAML, "shellQuote": shellQuote, "systemdQuote": systemdQuote,
+		// These are text/template's own, listed here so that their results count towards the limits.
+		"print": fmt.Sprint, "println": fmt.Sprintln,
+		"html": template.HTMLEscaper, "js": template.JSEscaper, "urlquery": template.URLQueryEscaper,
 	}
 	for _, name := range allowed {
 		chosen[name] = all[name]
 	}
 	return chosen
-}
+})
 
 var verbPattern = regexp.MustCompile(`%[-+# 0-9.*\[\]]*.`)
 

@@ -1,7 +1,6 @@
 package templates
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"maps"
@@ -11,27 +10,21 @@ import (
 	"text/template"
 )
 
-const (
-	// Suffix marks a file that is evaluated.
-	Suffix = ".tmpl"
-
-	maxOutputBytes  = 4 << 20
-	maxIncludeDepth = 50
-)
+// Suffix marks a file that is evaluated.
+const Suffix = ".tmpl"
 
 var (
-	errTooLarge = fmt.Errorf("the output is over the limit of %d MiB", maxOutputBytes>>20)
-	errTooDeep  = fmt.Errorf("include is nested past the limit of %d", maxIncludeDepth)
-
 	variablePattern = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
+	placePattern    = regexp.MustCompile(`template: (\S+:\d+:\d+): executing`)
 )
 
 // Set is a project's templates, parsed. It is not safe for concurrent use; see Clone.
 type Set struct {
-	files Files
-	paths []string
-	root  *template.Template
-	depth int
+	files  Files
+	paths  []string
+	root   *template.Template
+	depth  int
+	budget budget
 	// minified caches scripts, which every group asks for again.
 	minified map[string]string
 }
@@ -39,7 +32,8 @@ type Set struct {
 // Parse parses every file that ends in Suffix. All of them share their defines.
 func Parse(files Files) (*Set, error) {
 	s := &Set{files: files, paths: slices.Sorted(maps.Keys(files)), minified: map[string]string{}}
-	s.root = template.New("").Option("missingkey=error").Funcs(functions()).Funcs(s.ownFunctions())
+	s.budget.allowed = work{maxSteps, maxFunctionCalls, maxTotalBytes}
+	s.root = template.New("").Option("missingkey=error").Funcs(s.functions())
 	for _, path := range s.paths {
 		if before, _, found := strings.Cut("\n"+files[path], "\n<<<<<<< "); found {
 			return nil, fmt.Errorf("%s:%d: it holds merge conflict markers; resolve them", path, strings.Count(before, "\n")+1)
@@ -51,6 +45,11 @@ func Parse(files Files) (*Set, error) {
 			return nil, err
 		}
 	}
+	for _, parsed := range s.root.Templates() {
+		if parsed.Tree != nil {
+			countSteps(parsed.Tree, files[parsed.ParseName])
+		}
+	}
 	return s, nil
 }
 
@@ -60,13 +59,18 @@ func (s *Set) Clone() (*Set, error) {
 	if err != nil {
 		return nil, err
 	}
-	clone := &Set{files: s.files, paths: s.paths, minified: map[string]string{}}
-	clone.root = root.Option("missingkey=error").Funcs(clone.ownFunctions())
+	clone := &Set{files: s.files, paths: s.paths, budget: s.budget, minified: map[string]string{}}
+	clone.root = root.Option("missingkey=error").Funcs(clone.functions())
 	return clone, nil
 }
 
-func (s *Set) ownFunctions() template.FuncMap {
-	return template.FuncMap{"include": s.include, "script": s.script}
+// StopOn makes evaluations fail once stop is closed, in this Set and in those that are cloned from it afterwards.
+func (s *Set) StopOn(stop <-chan struct{}) { s.budget.stop = stop }
+
+func (s *Set) functions() template.FuncMap {
+	all := maps.Clone(pureFunctions())
+	all["include"], all["script"] = s.include, s.script
+	return s.budget.metered(all)
 }
 
 // Under returns the paths below dir, sorted.
@@ -75,6 +79,9 @@ func (s *Set) Under(dir string) []string {
 	end, _ := slices.BinarySearch(s.paths, dir+string(rune('/'+1)))
 	return s.paths[start:end]
 }
+
+// Source returns a file's text as it was parsed, or "" if there is no such file.
+func (s *Set) Source(path string) string { return s.files[path] }
 
 // Evaluate returns a template's result, or the text of any other file as it is.
 func (s *Set) Evaluate(path string, data any) ([]byte, error) {
@@ -85,23 +92,29 @@ func (s *Set) Evaluate(path string, data any) ([]byte, error) {
 	case !strings.HasSuffix(path, Suffix):
 		return []byte(text), nil
 	}
+	s.budget.left = s.budget.allowed
 	out, err := s.execute(path, data)
-	if errors.Is(err, errTooLarge) || errors.Is(err, errTooDeep) {
-		return nil, fmt.Errorf("%s: %w; look for a loop that does not end", path, err)
+	limit, passed := errors.AsType[limitError](err)
+	if !passed {
+		return out, err
 	}
-	return out, err
+	// The error of a runaway include repeats every level, so only the innermost place is kept.
+	place := path
+	if places := placePattern.FindAllStringSubmatch(err.Error(), -1); limit == errTooLong {
+		place = string(s.budget.place)
+	} else if places != nil {
+		place = places[len(places)-1][1]
+	}
+	if limit == errInterrupted {
+		return nil, fmt.Errorf("%s: %w", place, limit)
+	}
+	return nil, fmt.Errorf("%s: %w; look for a loop that does not end, or a value that keeps growing", place, limit)
 }
 
 func (s *Set) execute(name string, data any) ([]byte, error) {
-	var out boundedBuffer
+	out := output{budget: &s.budget}
 	err := s.root.ExecuteTemplate(&out, name, data)
-	// Unwrapped, so that the message does not repeat every level of a runaway include.
-	for _, limit := range []error{errTooLarge, errTooDeep} {
-		if errors.Is(err, limit) {
-			return nil, limit
-		}
-	}
-	return out.buffer.Bytes(), err
+	return out.text, err
 }
 
 func (s *Set) include(name string, data any) (string, error) {
@@ -138,13 +151,4 @@ func (s *Set) script(path string, variables map[string]any) (string, error) {
 		head += name + "=" + shellQuote(variables[name]) + "\n"
 	}
 	return head + s.minified[path], nil
-}
-
-type boundedBuffer struct{ buffer bytes.Buffer }
-
-func (b *boundedBuffer) Write(data []byte) (int, error) {
-	if b.buffer.Len()+len(data) > maxOutputBytes {
-		return 0, errTooLarge
-	}
-	return b.buffer.Write(data)
 }

@@ -30,6 +30,7 @@ func (d Directory) Read(ctx context.Context, use func(*Project) error) error {
 		return err
 	}
 	defer p.Close()
+	p.workspace.interrupted = ctx.Done()
 	return use(p)
 }
 
@@ -44,6 +45,7 @@ func (d Directory) Edit(ctx context.Context, change func(*Project) error) error 
 		return err
 	}
 	defer p.Close()
+	p.workspace.interrupted = ctx.Done()
 	switch err := change(p); {
 	case errors.Is(err, errNothingToWrite):
 		return nil

@@ -12,7 +12,6 @@ import (
 	"strings"
 
 	"github.com/holdfast-k8s/holdfast/credentials"
-	"github.com/holdfast-k8s/holdfast/render"
 	"github.com/holdfast-k8s/holdfast/render/config"
 	"github.com/holdfast-k8s/holdfast/templates"
 )
@@ -101,7 +100,7 @@ func (f Fixture) render(ctx context.Context) (map[string][]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	out, err := render.Render(cluster, credentials.FixtureInventory(cluster.CredentialSpec(), f.WithTokens), set)
+	out, err := evaluate(ctx.Done(), cluster, credentials.FixtureInventory(cluster.CredentialSpec(), f.WithTokens), set)
 	if err != nil {
 		return nil, err
 	}

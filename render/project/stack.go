@@ -33,6 +33,8 @@ type Result struct {
 	Rendering plan.Rendering
 	// Pending is what Output does not reflect yet.
 	Pending []credentials.Pending
+	// Warnings are about settings and credentials that work, but will hurt.
+	Warnings []string
 }
 
 // Preview renders the project as it is sealed now. It needs no key and queues no credential.
@@ -48,8 +50,15 @@ func (p *Project) Preview() (*Result, error) {
 	if result.Pending, err = p.Credentials.Pending(); err != nil {
 		return nil, err
 	}
-	if result.Output, err = render.Render(p.Config, inventory, p.templates); err != nil {
+	if result.Output, err = evaluate(p.workspace.interrupted, p.Config, inventory, p.templates); err != nil {
 		return nil, err
+	}
+	result.Warnings = result.Output.Warnings
+	if !p.workspace.warned {
+		p.workspace.warned = true
+		for _, warning := range result.Warnings {
+			p.notef("Warning: %s", warning)
+		}
 	}
 	result.Rendering = plan.Rendering{
 		Stack: result.Output.Stack, Manifests: map[string][]byte{}, Keyring: p.Credentials.Keyring().Summary(),

@@ -30,6 +30,7 @@ type Report struct {
 // Its error lists what is broken.
 func (p *Project) Validate(ctx context.Context, decrypt bool) (Report, error) {
 	report := Report{Findings: []string{}, Warnings: []string{}}
+	p.workspace.warned = true // the report has them
 	result, err := p.Preview()
 	if err := errors.Join(err, p.Credentials.CheckGitFiles(), p.checkTracked(ctx)); err != nil {
 		return report, err
@@ -44,6 +45,7 @@ func (p *Project) Validate(ctx context.Context, decrypt bool) (Report, error) {
 			return report, err
 		}
 	}
+	report.Warnings = append(report.Warnings, result.Warnings...)
 	for _, pending := range result.Pending {
 		if line := fmt.Sprintf("%s/%s %s", credentials.Dir, pending.Asset, pending.Reason); pending.Reissue {
 			report.Findings = append(report.Findings, line+"; run `holdfast render credentials`")

@@ -25,6 +25,10 @@ type workspace struct {
 	exclusive bool
 	lock      io.Closer
 	queued    map[string]txn.Change
+	// interrupted, if set, stops the evaluation of templates when it is closed.
+	interrupted <-chan struct{}
+	// warned says that a rendering's warnings have been shown.
+	warned bool
 }
 
 func openWorkspace(ctx context.Context, dir string, exclusive bool, notify func(string)) (*workspace, error) {

@@ -79,6 +79,11 @@ func releasedProject(t *testing.T, name string) (p *harness.Project, want map[st
 	for removed := range strings.FieldsSeq(string(archive.Comment)) {
 		p.Remove(removed)
 	}
+	if name == "data-every-setting" {
+		// It has one image for two architectures, which could never have booted. That is now refused unless the launch
+		// template is edited, and this edit changes no output.
+		p.Append("stack-templates/groups/all/launch-template.json.tmpl", "{{/* edited */}}")
+	}
 	return p, want
 }
 
