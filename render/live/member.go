@@ -1,0 +1,66 @@
+package live
+
+import (
+	"fmt"
+	"time"
+)
+
+// MemberRefresh is how often a member writes its report even though nothing has changed.
+const MemberRefresh = 10 * time.Minute
+
+// Member is what the agent on an etcd member last said. Like a status, it is not trusted.
+type Member struct {
+	Format   int       `json:"format"`
+	Instance string    `json:"instance"`
+	At       time.Time `json:"at"`
+	// Healthy says, for each member in order, whether it answered this one with a read that took a quorum.
+	Healthy []bool `json:"healthy"`
+	// Volume is the random name that the agent gave the data volume, once that is mounted.
+	Volume   string  `json:"volume,omitempty"`
+	Snapshot Attempt `json:"snapshot,omitzero"`
+	Restore  Restore `json:"restore,omitzero"`
+}
+
+// Attempt is a member's last try at taking a snapshot.
+type Attempt struct {
+	Name  string `json:"name"`
+	Error string `json:"error,omitempty"`
+}
+
+// Restore is how far a member has got with an order.
+type Restore struct {
+	Order string `json:"order"`
+	Phase Phase  `json:"phase"`
+	// Error is why it failed, or else what holds it up.
+	Error string `json:"error,omitempty"`
+}
+
+// Phase is a step of a restore on one member.
+type Phase string
+
+const (
+	// Preparing means that the member is fetching and checking the snapshot. Its etcd is untouched.
+	Preparing Phase = "preparing"
+	// Prepared means that the restored data lies beside the present data, and that the member waits for the others.
+	Prepared Phase = "prepared"
+	// Switching means that all were prepared in time. From here there is no way but forward.
+	Switching Phase = "switching"
+	// Restored means that etcd has been started on the restored data.
+	Restored Phase = "restored"
+	// Abandoned means that the member will never restore this order's snapshot, and has changed nothing.
+	Abandoned Phase = "abandoned"
+)
+
+// ParseMember reads a report, and makes its text safe to print.
+func ParseMember(text []byte) (Member, error) {
+	var m Member
+	if err := decode(text, &m); err != nil {
+		return Member{}, fmt.Errorf("the member's report %s", Printable(err.Error()))
+	}
+	if !idPattern.MatchString(m.Volume) {
+		m.Volume = ""
+	}
+	m.Snapshot = Attempt{Printable(m.Snapshot.Name), Printable(m.Snapshot.Error)}
+	m.Restore = Restore{Printable(m.Restore.Order), Phase(Printable(string(m.Restore.Phase))), Printable(m.Restore.Error)}
+	return m, nil
+}
