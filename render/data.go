@@ -1,6 +1,7 @@
 package render
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -58,7 +59,13 @@ type Group struct {
 	// UserData is the rendered cloud-config, for stack templates.
 	UserData string
 
-	// These are set with live delivery only. PointerName is the SSM parameter that holds the group's pointer. Pointer is
+	// KubernetesVersion is empty for an etcd member. Like AMIID, it is the cluster's unless the group has its own.
+	KubernetesVersion string
+	Roll              Roll
+
+	// Agent says that the group's nodes run the agent, and Live that it installs their credentials.
+	Agent, Live bool
+	// These are set for a group with the agent only. PointerName is the SSM parameter that holds the group's pointer. Pointer is
 	// its value, as text for Fn::Sub; it changes with every credential, so only stack templates get it.
 	PointerName, Pointer string
 	// AgentPrefix starts the S3 key of each agent, and StatusPrefix that of each of the group's statuses.
@@ -78,7 +85,7 @@ func Groups(cluster *config.Cluster) []*Group {
 	for i := range cluster.Etcd.Count {
 		groups = append(groups, &Group{
 			Name: fmt.Sprintf("etcd-%d", i), Role: string(credentials.Etcd), ID: fmt.Sprintf("Etcd%d", i),
-			Index: i, DNSName: cluster.EtcdDNSName(i), Machine: cluster.Etcd.Machine, MinSize: 1, MaxSize: 1,
+			Index: i, DNSName: cluster.EtcdDNSName(i), Machine: cluster.Etcd.Machine, MinSize: 1, MaxSize: 1, Roll: etcdRoll,
 		})
 	}
 	// One spare instance lets a new controller come up before an old one goes.
@@ -87,6 +94,7 @@ func Groups(cluster *config.Cluster) []*Group {
 		Name: "controller", Role: string(credentials.Controller), ID: "Controller",
 		Machine: controller.Machine, NodeLabels: controller.NodeLabels,
 		MinSize: controller.Count, MaxSize: controller.Count + 1, RollingUpdateMinInstancesInService: controller.Count,
+		KubernetesVersion: cluster.ControllerVersion(), Roll: fixedRoll(controller.Rolling, controller.Count),
 	})
 	for _, pool := range cluster.Worker.NodePools {
 		size := pool.AutoScalingGroup
@@ -95,11 +103,13 @@ func Groups(cluster *config.Cluster) []*Group {
 			Machine: pool.Machine, NodeLabels: pool.NodeLabels, Taints: pool.Taints,
 			MinSize: size.MinSize, MaxSize: size.MaxSize, Autoscaled: pool.Autoscaling.ClusterAutoscaler.Enabled,
 			RollingUpdateMinInstancesInService: size.RollingUpdateMinInstancesInService,
+			KubernetesVersion:                  cluster.PoolVersion(pool), Roll: poolRoll(pool),
 		})
 	}
 	for _, g := range groups {
 		g.BundlePrefix = layout.Prefix(cluster.KeyPrefix()).Bundles(g.Name)
-		if cluster.Live() {
+		g.AMIID = cmp.Or(g.AMIID, cluster.AMIID)
+		if g.Agent, g.Live = cluster.NeedsAgent(credentials.Role(g.Role)), cluster.Live(); g.Agent {
 			prefix := live.Prefix(cluster.KeyPrefix())
 			g.PointerName, g.TurnKey = live.ParameterName(cluster.ClusterName, g.Name), prefix.Turn(g.Role, g.Name)
 			g.AgentPrefix, g.StatusPrefix = prefix.Agent(""), prefix.Statuses()+g.Name+"/"

@@ -88,7 +88,7 @@ func nodeFiles(group *Group, data any, inventory credentials.Inventory, set *tem
 	slices.SortFunc(files, func(a, b manifest.Entry) int { return cmp.Compare(a.Path, b.Path) })
 	out.Manifest = slices.Concat(group.credentials, files)
 	err = checkPaths(group.Name, out.Manifest)
-	if group.PointerName != "" {
+	if group.Live {
 		out.Manifest, out.LiveManifest = files, group.credentials
 	}
 	return out, err

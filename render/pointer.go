@@ -23,10 +23,17 @@ const (
 // tokenFileFlag matches the flag outside comments.
 var tokenFileFlag = regexp.MustCompile(`(?m)^[^#;\n]*--token-auth-file`)
 
-// addPointers gives each rendered group its pointer.
+// maxPointerBytes is what a standard SSM parameter holds, less room for what CloudFormation substitutes.
+const maxPointerBytes = 4096 - 128
+
+// addPointers gives each rendered group that runs the agent its pointer.
 func addPointers(cluster *config.Cluster, groups []*Group, outputs []*GroupOutput) {
 	var controlPlane, workers int
+	drains := map[string]int{}
 	for _, group := range groups {
+		if group.Roll.DrainSeconds > 0 {
+			drains[group.Name] = group.Roll.DrainSeconds
+		}
 		if group.Role == string(credentials.Worker) {
 			workers += group.MaxSize
 		} else {
@@ -39,19 +46,25 @@ func addPointers(cluster *config.Cluster, groups []*Group, outputs []*GroupOutpu
 	}
 	for i, group := range groups {
 		out := outputs[i]
+		if !group.Agent {
+			continue
+		}
 		pointer := live.Pointer{
 			Format: live.Format, Cluster: cluster.ClusterName, Role: group.Role, PollSeconds: live.ControlPlanePollSeconds,
-			Manifest: fingerprint.Of(out.LiveManifest.LiveBytes()), Base: fingerprint.Of(out.Manifest.Bytes()),
+			Base: fingerprint.Of(out.Manifest.Bytes()),
 		}
 		switch out.Role {
 		case credentials.Etcd:
 			pointer.Peers = cluster.Etcd.Count
 		case credentials.Controller:
-			pointer.Peers = cluster.Controller.Count
+			pointer.Peers, pointer.DrainSeconds = cluster.Controller.Count, drains
 		default:
 			pointer.PollSeconds = live.PoolPollSeconds(controlPlane, workers)
 		}
-		out.Pointer, out.LiveBundleKey = new(pointer), live.Prefix(cluster.KeyPrefix()).Bundle(group.Name, pointer.Manifest)
+		if group.Live {
+			pointer.Manifest = fingerprint.Of(out.LiveManifest.LiveBytes())
+			out.Pointer, out.LiveBundleKey = new(pointer), live.Prefix(cluster.KeyPrefix()).Bundle(group.Name, pointer.Manifest)
+		}
 
 		pointer.RoleID, pointer.Agent = "${"+group.ID+"Role.RoleId}", agents
 		text, _ := json.Marshal(pointer) // none of its types can fail
@@ -59,11 +72,19 @@ func addPointers(cluster *config.Cluster, groups []*Group, outputs []*GroupOutpu
 	}
 }
 
-// checkPointers refuses edited templates that would leave the nodes with their old credentials.
+// checkPointers refuses edited templates that would leave the nodes with their old credentials, or with no agent.
 func checkPointers(groups []*Group, out *Output) error {
 	for i, group := range groups {
-		if !bytes.Contains(out.Stack, []byte(`"`+group.PointerName+`"`)) ||
-			!bytes.Contains(out.Stack, []byte(out.Groups[i].Pointer.Manifest.String())) {
+		named := group.Agent && bytes.Contains(out.Stack, []byte(`"`+group.PointerName+`"`))
+		switch {
+		case len(group.Pointer) > maxPointerBytes:
+			return fmt.Errorf("the settings of the agent on %s are over SSM's limit of 4 KB; drain fewer pools, or shorten their names", group.Name)
+		case !group.Live && group.Agent && !named:
+			return fmt.Errorf("the stack has no pointer for %s, so its nodes could not fetch the agent; "+
+				"put .Group.PointerName and .Group.Pointer back in %s", group.Name, pointerTemplate)
+		case !group.Live:
+			continue
+		case !named || !bytes.Contains(out.Stack, []byte(out.Groups[i].Pointer.Manifest.String())):
 			return fmt.Errorf("the stack has no pointer for %s, so a changed secret would never reach it; "+
 				"put .Group.PointerName and .Group.Pointer back in %s", group.Name, pointerTemplate)
 		}

@@ -41,6 +41,7 @@ type settings struct {
 	Prefix      string   `json:"prefix"`
 	APIServer   string   `json:"apiServer"`
 	EtcdMembers []string `json:"etcdMembers"`
+	Live        bool     `json:"live"`
 }
 
 func rootDir() string { return filepath.Clean(cmp.Or(os.Getenv("HOLDFAST_ROOT"), "/")) }

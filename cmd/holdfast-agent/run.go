@@ -27,41 +27,45 @@ func runCommand() *cobra.Command {
 		Short: "Follow the group's pointer, and answer token reviews; systemd runs this",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			agent, err := newAgent(cmd.Context())
+			agent, others, err := newAgent(cmd.Context())
 			if err != nil {
 				return err
 			}
 			defer agent.Disk.Close()
-			return run(cmd.Context(), agent)
+			return run(cmd.Context(), agent, others)
 		},
 	}
 }
 
-func newAgent(ctx context.Context) (*delivery.Agent, error) {
+func newAgent(ctx context.Context) (*delivery.Agent, []job, error) {
 	if rootDir() != "/" {
-		return nil, errors.New("run works on a node only; with HOLDFAST_ROOT, use sync --from")
+		return nil, nil, errors.New("run works on a node only; with HOLDFAST_ROOT, use sync --from")
 	}
 	s, settingsErr := readSettings("/")
 	instance, instanceErr := os.ReadFile(instanceIDPath)
 	// The link stays true even if the program's file has been replaced.
 	running, sumErr := upgrade.Sum("/proc/self/exe")
 	if err := errors.Join(settingsErr, instanceErr, sumErr); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	aws, err := s.connect(ctx)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	installer, err := s.installer("/", aws, newLog(slog.LevelInfo))
-	return &delivery.Agent{
+	if err != nil {
+		return nil, nil, err
+	}
+	agent := &delivery.Agent{
 		Installer: installer, Cluster: s.Cluster, Group: s.Group, Instance: strings.TrimSpace(string(instance)),
 		Architecture: runtime.GOARCH, Prefix: live.Prefix(s.Prefix), Cloud: aws, Random: rand.Float64,
-		Programs: upgrade.Programs{Dir: programsDir, Running: running},
-	}, err
+		Programs: upgrade.Programs{Dir: programsDir, Running: running}, InstallsNothing: !s.Live,
+	}
+	return agent, s.rollingJobs(agent, aws), nil
 }
 
 // run starts the webhook on each socket that systemd has handed over, which only a controller has.
-func run(ctx context.Context, agent *delivery.Agent) error {
+func run(ctx context.Context, agent *delivery.Agent, others []job) error {
 	listeners, err := activation.Listeners()
 	if err != nil {
 		return err
@@ -78,6 +82,9 @@ func run(ctx context.Context, agent *delivery.Agent) error {
 	}
 	if _, err := daemon.SdNotify(true, daemon.SdNotifyReady); err != nil {
 		return err
+	}
+	for _, other := range others {
+		jobs.Go(func() error { other(ctx); return nil })
 	}
 	agent.Run(ctx)
 	stop()

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"regexp"
 	"strings"
 )
@@ -30,14 +31,23 @@ func Architecture(instanceType string) string {
 	return ArchitectureX86
 }
 
-// checkArchitectures refuses instance types that no single image can serve.
+// checkArchitectures refuses instance types that share an image, which can serve only one architecture.
 func (c *Cluster) checkArchitectures(check *checker) {
-	want := Architecture(c.Controller.InstanceType)
+	remedy := "one amiId serves all groups; choose types of one architecture"
+	if c.TemplateVersion >= 2 {
+		remedy = "they share an image; give one of the groups its own amiId"
+	}
+	type user struct{ whose, instanceType string }
+	users := map[string]user{cmp.Or(c.Controller.AMIID, c.AMIID): {"the controllers'", c.Controller.InstanceType}}
 	for path, machine := range c.machines() {
-		if got := Architecture(machine.InstanceType); got != want && got != "" && want != "" {
-			check.failUnlessEditedf([]string{launchTemplate}, path+".instanceType",
-				"(%s) is %s and the controllers' (%s) is %s, but one amiId serves all groups; choose types of one architecture",
-				machine.InstanceType, got, c.Controller.InstanceType, want)
+		image := cmp.Or(machine.AMIID, c.AMIID)
+		first := users[image]
+		switch got, want := Architecture(machine.InstanceType), Architecture(first.instanceType); {
+		case want == "":
+			users[image] = user{"that of " + path, machine.InstanceType}
+		case got != want && got != "":
+			check.failUnlessEditedf([]string{launchTemplate}, path+".instanceType", "(%s) is %s and %s (%s) is %s, but %s",
+				machine.InstanceType, got, first.whose, first.instanceType, want, remedy)
 		}
 	}
 }

@@ -17,6 +17,8 @@ type Cluster struct {
 	TerminationProtection bool           `yaml:"terminationProtection" doc:"Have CloudFormation refuse to delete the stack."`
 	CloudFormation        CloudFormation `yaml:"cloudformation" doc:"How CloudFormation acts on the stack."`
 
+	EBSKMSKeyARN string `yaml:"ebsKmsKeyArn" since:"2" doc:"Your own KMS key for the nodes' volumes, instead of the one that AWS manages."`
+
 	KMSKeyARN            string   `yaml:"kmsKeyArn" doc:"The KMS key or alias that wraps the keyring. Without it a local key does."`
 	AdditionalKMSKeyARNs []string `yaml:"additionalKmsKeyArns" doc:"More KMS keys, any of which opens the keyring."`
 	RecoveryRecipients   []string `yaml:"recoveryRecipients" doc:"Public keys (age1…) of offline age keys that open the keyring too."`
@@ -80,6 +82,7 @@ type APIServerSettings struct {
 // Machine is what every node group can set.
 type Machine struct {
 	InstanceType     string       `yaml:"instanceType" doc:"The EC2 instance type."`
+	AMIID            string       `yaml:"amiId" since:"2" doc:"The group's image; the cluster's by default."`
 	RootVolume       Volume       `yaml:"rootVolume" doc:"The encrypted root volume."`
 	Subnets          []SubnetRef  `yaml:"subnets" doc:"The subnets to use, by name."`
 	SecurityGroupIDs []string     `yaml:"securityGroupIds" doc:"Existing security groups to join as well."`
@@ -135,6 +138,9 @@ type Controller struct {
 	Count      int               `yaml:"count" doc:"How many."`
 	NodeLabels map[string]string `yaml:"nodeLabels" doc:"Labels for the Nodes."`
 	Machine    `yaml:",inline"`
+
+	KubernetesVersion string `yaml:"kubernetesVersion" since:"2" doc:"The group's Kubernetes release; the cluster's by default."`
+	Rolling           `yaml:",inline"`
 }
 
 // Worker holds the pools.
@@ -151,6 +157,12 @@ type NodePool struct {
 	NodeLabels       map[string]string `yaml:"nodeLabels" doc:"Labels for the Nodes."`
 	Taints           []Taint           `yaml:"taints" doc:"Taints for the Nodes."`
 	Machine          `yaml:",inline"`
+
+	KubernetesVersion string `yaml:"kubernetesVersion" since:"2" doc:"The group's Kubernetes release; the cluster's by default."`
+	Rolling           `yaml:",inline"`
+
+	// KeepsStatedMinimum says that the file sets rollingUpdateMinInstancesInService. It is not a setting.
+	KeepsStatedMinimum bool `yaml:"-"`
 }
 
 // AutoScalingGroup bounds a pool's size.

@@ -47,7 +47,8 @@ func (c *Cluster) settleGroups(check *checker) {
 
 	check.between("controller.count", c.Controller.Count, 1, 20)
 	check.labels("controller.nodeLabels", c.Controller.NodeLabels)
-	c.Controller.settle(check, "controller")
+	c.Controller.Machine.settle(check, "controller")
+	c.Controller.settleRolling(check)
 
 	if len(c.Worker.NodePools) > maxPools {
 		check.failf("worker.nodePools", "has more than the limit of %d pools", maxPools)
@@ -72,6 +73,7 @@ func (p *NodePool) settle(check *checker, path string) {
 		check.failf(path+".name", "must be at most %d characters", maxPoolName)
 	}
 	p.settleSize(check, path)
+	p.settleRolling(check, path)
 	check.labels(path+".nodeLabels", p.NodeLabels)
 	for i, taint := range p.Taints {
 		at := index(path+".taints", i)
@@ -115,6 +117,7 @@ func (p *NodePool) settleSize(check *checker, path string) {
 
 func (m *Machine) settle(check *checker, path string) {
 	check.match(path+".instanceType", m.InstanceType, instanceTypePattern, "an instance type, such as t3.medium")
+	check.matchIfSet(path+".amiId", m.AMIID, amiPattern, wantImage)
 	m.RootVolume.settle(check, path+".rootVolume", 8)
 	for i, id := range m.SecurityGroupIDs {
 		check.match(index(path+".securityGroupIds", i), id, securityGroupPattern, "a security group's ID (sg-…)")

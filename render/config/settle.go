@@ -20,7 +20,10 @@ var (
 	dnsNamePattern     = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*$`)
 )
 
-const maxClusterName = 40
+const (
+	maxClusterName = 40
+	wantImage      = "an image ID, such as ami-0123456789abcdef0"
+)
 
 // settle fills the defaults that depend on other settings, checks everything, and then sorts.
 func (c *Cluster) settle(check *checker) {
@@ -31,7 +34,9 @@ func (c *Cluster) settle(check *checker) {
 	check.match("region", c.Region, regionPattern, "an AWS region, such as us-west-2")
 	c.S3URI = strings.TrimRight(c.S3URI, "/")
 	check.matchIfSet("s3URI", c.S3URI, s3URIPattern, "s3://bucket/prefix, in letters, digits and _ . = -")
-	check.matchIfSet("amiId", c.AMIID, amiPattern, "an image ID, such as ami-0123456789abcdef0")
+	check.matchIfSet("amiId", c.AMIID, amiPattern, wantImage)
+	check.matchIfSet("ebsKmsKeyArn", c.EBSKMSKeyARN, regexp.MustCompile(`^arn:aws[a-z-]*:kms:`+regexp.QuoteMeta(c.Region)+`:[0-9]{12}:key/[a-z0-9-]+$`),
+		"the ARN of a KMS key in the cluster's region; an alias cannot be named in an IAM policy")
 	check.matchIfSet("cloudformation.roleARN", c.CloudFormation.RoleARN, roleARNPattern,
 		"a role's ARN, such as arn:aws:iam::123456789012:role/deploy")
 

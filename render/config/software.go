@@ -71,6 +71,8 @@ type OIDC struct {
 	GroupsClaim   string `yaml:"groupsClaim" doc:"The claim that lists the user's groups."`
 }
 
+const oldestKubernetesMinor = 34
+
 var (
 	releasePattern  = regexp.MustCompile(`^v([0-9]{1,3})\.([0-9]{1,3})\.[0-9]+(-[a-z]+\.[0-9]+)?$`)
 	mirrorPattern   = regexp.MustCompile(`^https://[A-Za-z0-9.-]+(:[0-9]+)?(/[\w.~%+=-]+)*$`)
@@ -82,7 +84,8 @@ var (
 
 // settle's defaults reach nodes, so they belong to template version 1 and never change within it.
 func (s *Software) settle(check *checker, cluster *Cluster) {
-	check.release("kubernetesVersion", &s.KubernetesVersion, "v1.34.3", 1, 34)
+	check.release("kubernetesVersion", &s.KubernetesVersion, "v1.34.3", 1, oldestKubernetesMinor)
+	cluster.settleGroupVersions(check)
 	check.release("etcd.version", &cluster.Etcd.Version, "v3.6.5", 3, 4)
 	check.release("kubeDns.version", &s.KubeDNS.Version, "v1.12.1", 1, 8)
 	if s.Containerd.Version != "" {
@@ -92,7 +95,7 @@ func (s *Software) settle(check *checker, cluster *Cluster) {
 	check.mirror("mirrors.kubernetes", &s.Mirrors.Kubernetes, "https://dl.k8s.io/release")
 	check.mirror("mirrors.etcd", &s.Mirrors.Etcd, "https://github.com/etcd-io/etcd/releases/download")
 	check.mirror("mirrors.containerd", &s.Mirrors.Containerd, "https://github.com/containerd/containerd/releases/download")
-	s.settleChecksums(check, cluster.Etcd.Version)
+	s.settleChecksums(check, cluster)
 
 	s.ImageRepository = cmp.Or(strings.TrimRight(s.ImageRepository, "/"), "registry.k8s.io")
 	check.match("imageRepository", s.ImageRepository, imagePattern, "a registry, such as registry.k8s.io")
@@ -120,10 +123,15 @@ func (s *Software) settle(check *checker, cluster *Cluster) {
 }
 
 // settleChecksums refuses a sum for a download that no node makes, which would otherwise pin nothing unnoticed.
-func (s *Software) settleChecksums(check *checker, etcdVersion string) {
-	downloads := []string{"etcd-" + etcdVersion}
+func (s *Software) settleChecksums(check *checker, cluster *Cluster) {
+	downloads := []string{"etcd-" + cluster.Etcd.Version}
 	for _, program := range []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl", "kubelet"} {
-		downloads = append(downloads, program+"-"+s.KubernetesVersion)
+		downloads = append(downloads, program+"-"+cluster.ControllerVersion())
+	}
+	for _, pool := range cluster.Worker.NodePools {
+		if kubelet := "kubelet-" + cluster.PoolVersion(pool); !slices.Contains(downloads, kubelet) {
+			downloads = append(downloads, kubelet)
+		}
 	}
 	if s.Containerd.Version != "" {
 		downloads = append(downloads, "containerd-"+s.Containerd.Version)

@@ -15,8 +15,8 @@ type Pointer struct {
 	// Cluster and Role are the encryption context of the role's key.
 	Cluster string `json:"cluster"`
 	Role    string `json:"role"`
-	// Manifest is the SHA-256 of the live manifest.
-	Manifest fingerprint.Fingerprint `json:"manifest"`
+	// Manifest is the SHA-256 of the live manifest. It is zero unless credentials are delivered live.
+	Manifest fingerprint.Fingerprint `json:"manifest,omitzero"`
 	// Base is the SHA-256 of the manifest that the group's user data pins. A node with another one is about to be
 	// replaced, and keeps the files that Manifest no longer lists, since its own units may still read them.
 	Base fingerprint.Fingerprint `json:"base"`
@@ -28,6 +28,8 @@ type Pointer struct {
 	RoleID string `json:"roleID,omitempty"`
 	// Agent has the agent's SHA-256 for "amd64" and "arm64". It is empty for an architecture that no group uses.
 	Agent map[string]string `json:"agent,omitempty"`
+	// DrainSeconds has the timeout of each group that the controllers drain. Only their pointer has it.
+	DrainSeconds map[string]int `json:"drainSeconds,omitempty"`
 }
 
 // ParsePointer reads a pointer.
@@ -36,8 +38,8 @@ func ParsePointer(text []byte) (Pointer, error) {
 	if err := decode(text, &p); err != nil {
 		return Pointer{}, fmt.Errorf("the pointer %w", err)
 	}
-	if p.Manifest == (fingerprint.Fingerprint{}) || p.PollSeconds < 1 {
-		return Pointer{}, errors.New("the pointer names no manifest or no interval; deploy it again with holdfast update")
+	if p.PollSeconds < 1 {
+		return Pointer{}, errors.New("the pointer names no interval; deploy it again with holdfast update")
 	}
 	return p, nil
 }

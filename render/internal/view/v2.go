@@ -17,11 +17,22 @@ type (
 	ClusterV2 struct {
 		Cluster
 		CredentialDelivery string
+		EBSKMSKeyARN       string
 	}
 	GroupV2 struct {
 		Group
+		AMIID, KubernetesVersion           string
+		Roll                               Roll
+		Agent                              bool
 		PointerName, Pointer               string
 		AgentPrefix, StatusPrefix, TurnKey string
+	}
+	Roll struct {
+		MaxSize                                  int
+		Fixed                                    bool
+		MinInService                             int
+		Parameter                                string
+		MaxBatchSize, PauseSeconds, DrainSeconds int
 	}
 )
 

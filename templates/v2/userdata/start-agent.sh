@@ -1,6 +1,6 @@
 #!/bin/bash
-# Fetches the agent that the group's pointer names, starts it, and returns once it has installed the credentials.
-# The template sets POINTER, BUCKET and AGENT_PREFIX.
+# Fetches the agent that the group's pointer names and starts it. With live delivery, it returns once that has installed
+# the credentials. The template sets POINTER, BUCKET, AGENT_PREFIX and LIVE.
 # shellcheck source=/dev/null
 set -euo pipefail
 source /opt/holdfast/lib/common
@@ -22,4 +22,5 @@ cd /opt/holdfast/agent
 
 systemctl daemon-reload
 systemctl enable --now holdfast-agent
+[[ $LIVE == true ]] || exit 0
 wait_for "holdfast-agent to install the credentials; its journal has the cause" test -L /var/lib/holdfast/live/current

@@ -28,6 +28,7 @@ const (
 
 // Client reaches Parameter Store, KMS and one bucket.
 type Client struct {
+	config aws.Config
 	bucket string
 	ssm    *ssm.Client
 	s3     *s3.Client
@@ -37,7 +38,7 @@ type Client struct {
 // New returns a client for a bucket.
 func New(config aws.Config, bucket string) *Client {
 	return &Client{
-		bucket: bucket,
+		config: config, bucket: bucket,
 		// The next poll is the retry. More would spend the account's quota just when it is short.
 		ssm: ssm.NewFromConfig(config, func(o *ssm.Options) { o.Retryer = aws.NopRetryer{} }),
 		// Every download is checked against a SHA-256 of our own.

@@ -5,11 +5,13 @@ import (
 	"context"
 	"errors"
 	"runtime/debug"
+	"sync/atomic"
 	"time"
 
 	"github.com/holdfast-k8s/holdfast/cmd/holdfast-agent/internal/disk"
 	"github.com/holdfast-k8s/holdfast/cmd/holdfast-agent/internal/turn"
 	"github.com/holdfast-k8s/holdfast/cmd/holdfast-agent/internal/upgrade"
+	"github.com/holdfast-k8s/holdfast/fingerprint"
 	"github.com/holdfast-k8s/holdfast/render/live"
 )
 
@@ -40,10 +42,14 @@ type Agent struct {
 	Programs     upgrade.Programs
 	// Random returns a number from 0 to 1.
 	Random func() float64
+	// InstallsNothing is for a node whose credentials came with its user data. It stays so even if the pointer comes to
+	// name a manifest, which is then meant for the node's successor.
+	InstallsNothing bool
 
 	started time.Time
 
 	pointer        *live.Pointer
+	shared         atomic.Pointer[live.Pointer]
 	pointerWritten time.Time
 	pointerErr     error
 	nextPoll       time.Time
@@ -59,6 +65,9 @@ type Agent struct {
 	reported   live.Status
 	reportedAt time.Time
 }
+
+// Pointer returns the last pointer that was read, or nil. The agent's other jobs take their settings from it.
+func (a *Agent) Pointer() *live.Pointer { return a.shared.Load() }
 
 // Run works until ctx ends, or until the process should make way for another agent. No failure of AWS, the disk or a
 // service ends it.
@@ -91,7 +100,7 @@ func (a *Agent) pass(ctx context.Context) error {
 	if a.pointer == nil {
 		return nil
 	}
-	if err == nil {
+	if err == nil && !a.InstallsNothing && a.pointer.Manifest != (fingerprint.Fingerprint{}) {
 		err = a.converge(ctx)
 	}
 	// A new agent may be what this manifest needs, so a failure above does not hold it back.
@@ -139,6 +148,7 @@ func (a *Agent) poll(ctx context.Context) {
 		var pointer live.Pointer
 		if pointer, err = live.ParsePointer(value); err == nil {
 			a.pointer, a.pointerWritten = &pointer, written
+			a.shared.Store(&pointer)
 		}
 	}
 	if err != nil && (a.pointerErr == nil || a.pointerErr.Error() != err.Error()) {

@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://assets/clusters/demo/bundles/controller/680d1dc50d340addd2778bd6c4ee8ea5207c5f6fff01fa632ed7e982fddfd322.tar'
+   BUNDLE_URL='s3://assets/clusters/demo/bundles/controller/b8020d6a290fdf3c491a1586e7abe70e0e1fbb01cf1fddb7aabb1776e20a597c.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='680d1dc50d340addd2778bd6c4ee8ea5207c5f6fff01fa632ed7e982fddfd322'
+   MANIFEST_SHA256='b8020d6a290fdf3c491a1586e7abe70e0e1fbb01cf1fddb7aabb1776e20a597c'
    REGION='us-west-2'
    ROLE='controller'
    set -euo pipefail

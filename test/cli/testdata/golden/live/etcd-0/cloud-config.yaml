@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://assets/clusters/demo/bundles/etcd-0/848a8359f418935cc0b3fca66066eabc58dce1067cd9400abe97c7c76ecf0159.tar'
+   BUNDLE_URL='s3://assets/clusters/demo/bundles/etcd-0/9be8da61a563c4ccef141533093e1bcba89ae65a4c98fb097cef4a6face91dd5.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='848a8359f418935cc0b3fca66066eabc58dce1067cd9400abe97c7c76ecf0159'
+   MANIFEST_SHA256='9be8da61a563c4ccef141533093e1bcba89ae65a4c98fb097cef4a6face91dd5'
    REGION='us-west-2'
    ROLE='etcd'
    set -euo pipefail

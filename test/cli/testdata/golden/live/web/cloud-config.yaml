@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://assets/clusters/demo/bundles/web/8691473afcebb65299a2f777f9864d84119e6f279870e17b6ef0c6e46647760d.tar'
+   BUNDLE_URL='s3://assets/clusters/demo/bundles/web/a6e2ad3407234977227cd415f9fd76000f0fc87b53296ea27134f8021cfee2f5.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='8691473afcebb65299a2f777f9864d84119e6f279870e17b6ef0c6e46647760d'
+   MANIFEST_SHA256='a6e2ad3407234977227cd415f9fd76000f0fc87b53296ea27134f8021cfee2f5'
    REGION='us-west-2'
    ROLE='worker'
    set -euo pipefail

@@ -1,0 +1,63 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"strconv"
+)
+
+// maxKubeletLag is how many minor releases a kubelet may be behind the API server, by Kubernetes' skew policy.
+const maxKubeletLag = 3
+
+// ControllerVersion returns the Kubernetes release of the controllers.
+func (c *Cluster) ControllerVersion() string {
+	return cmp.Or(c.Controller.KubernetesVersion, c.KubernetesVersion)
+}
+
+// PoolVersion returns the Kubernetes release of a pool.
+func (c *Cluster) PoolVersion(pool NodePool) string {
+	return cmp.Or(pool.KubernetesVersion, c.KubernetesVersion)
+}
+
+// MinorsBetween returns by how many minor releases the version to is newer than from. It is 0 if either is no version.
+func MinorsBetween(from, to string) int {
+	a, b := releasePattern.FindStringSubmatch(from), releasePattern.FindStringSubmatch(to)
+	if a == nil || b == nil {
+		return 0
+	}
+	fromMinor, _ := strconv.Atoi(a[2]) // the pattern admits only digits
+	toMinor, _ := strconv.Atoi(b[2])
+	return toMinor - fromMinor
+}
+
+// CheckSkew fails if Kubernetes does not support a kubelet of one release with an API server of another.
+func CheckSkew(kubelet, apiServer string) error {
+	switch lag := MinorsBetween(kubelet, apiServer); {
+	case lag < 0:
+		return fmt.Errorf("a kubelet (%s) may not be of a newer minor release than the controllers (%s)", kubelet, apiServer)
+	case lag > maxKubeletLag:
+		return fmt.Errorf("a kubelet (%s) may be at most %d minor releases behind the controllers (%s)", kubelet, maxKubeletLag, apiServer)
+	}
+	return nil
+}
+
+// settleGroupVersions follows the check of the cluster's own version.
+func (c *Cluster) settleGroupVersions(check *checker) {
+	own := func(path string, version *string) {
+		if *version != "" {
+			check.release(path, version, "", 1, oldestKubernetesMinor)
+		}
+	}
+	const controllerPath = "controller.kubernetesVersion"
+	own(controllerPath, &c.Controller.KubernetesVersion)
+	for i := range c.Worker.NodePools {
+		pool, path := &c.Worker.NodePools[i], index("worker.nodePools", i)+".kubernetesVersion"
+		own(path, &pool.KubernetesVersion)
+		if pool.KubernetesVersion == "" {
+			path = controllerPath
+		}
+		if err := CheckSkew(c.PoolVersion(*pool), c.ControllerVersion()); err != nil {
+			check.failf(path, "does not suit the pool %s: %v; upgrade the controllers first, and pools soon after", pool.Name, err)
+		}
+	}
+}
