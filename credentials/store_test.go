@@ -26,22 +26,26 @@ var spec = credentials.Spec{
 
 // checkout is a project in memory, at a time of its own.
 type checkout struct {
-	t       *testing.T
-	files   fstest.MapFS
-	keyFile string
-	now     time.Time
+	t        *testing.T
+	files    fstest.MapFS
+	keyFile  string
+	now      time.Time
+	live     bool
+	deployed func(context.Context) (bool, error)
 }
 
 func newCheckout(t *testing.T) checkout {
-	c := checkout{t, fstest.MapFS{}, filepath.Join(t.TempDir(), "key.txt"), time.Date(2030, time.January, 1, 0, 0, 0, 0, time.UTC)}
+	c := checkout{t: t, files: fstest.MapFS{}, keyFile: filepath.Join(t.TempDir(), "key.txt"), now: time.Date(2030, time.January, 1, 0, 0, 0, 0, time.UTC)}
 	return c.after(func(s *credentials.Store) error {
 		return s.Generate(t.Context(), credentials.GenerateOptions{GenerateCA: true})
 	})
 }
 
 func (c checkout) open() *credentials.Store {
+	spec := spec
+	spec.Live = c.live
 	store, err := credentials.Open(c.files, spec, credentials.Options{
-		Access: keyring.Access{KeyFile: c.keyFile}, Now: func() time.Time { return c.now }, Rand: rand.Reader,
+		Access: keyring.Access{KeyFile: c.keyFile}, Now: func() time.Time { return c.now }, Rand: rand.Reader, Deployed: c.deployed,
 	})
 	require.NoError(c.t, err)
 	return store
@@ -85,8 +89,12 @@ func (c checkout) renew(within time.Duration) checkout {
 }
 
 func (c checkout) rotate(name string) checkout {
+	return c.rotateWith(name, credentials.RotateOptions{})
+}
+
+func (c checkout) rotateWith(name string, options credentials.RotateOptions) checkout {
 	return c.after(func(s *credentials.Store) error {
-		rotation, err := s.NextRotation(name, credentials.RotateOptions{})
+		rotation, err := s.NextRotation(name, options)
 		require.NoError(c.t, err)
 		return s.Rotate(c.t.Context(), rotation)
 	})

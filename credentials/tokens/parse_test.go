@@ -2,6 +2,7 @@ package tokens_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -74,6 +75,8 @@ var refused = map[string]string{
 	"<B>;bob;2":                             "mixed as separators",
 	"<B>,bob,2,dev #ops":                    "may start a comment",
 	"<B>,bob,2" + "<B>x,carol,3":            "too many columns",
+	"<B>,bob,2,,2030-01-31":                 "a time with its zone",
+	"<B>,bob,2,,31/01/2030 12:00":           "a time with its zone",
 	"user,token":                            "header is unclear",
 	"user,uid,groups":                       "header is unclear",
 	"<B>,bob,2," + strings.Repeat("g", 2e4): "limit of 16 KiB",
@@ -93,7 +96,29 @@ func TestAllFaultsAreReportedAtOnce(t *testing.T) {
 	require.Regexp(t, "^tokens.csv:1: .*\ntokens.csv:2: ", err.Error())
 }
 
+var unusual = map[string]string{
+	"<A>,api-token,id,users\n<B>,name,2\n":                       "<A>,api-token,id,users\n<B>,name,2\n",
+	"user,token,uid,groups\napi-token,<A>,id,users\n":            "<A>,api-token,id,users\n",
+	"user,token,uid\nalice,<A>,1\ntoken,user,uid\n<B>,bob,2\n":   "<A>,alice,1\n<B>,bob,2\n",
+	"alice,<A>,1\nuser,token,uid\n":                              "<A>,alice,1\n",
+	"<A>,=1+1,1,@ops\n<B>,'=x,2\n":                               "<B>,'=x,2\n<A>,=1+1,1,@ops\n",
+	"<A>,alice,1,,2030-01-31T14:00:00.5+02:00\n<B>,bob,2,,\n":    "<A>,alice,1,,2030-01-31T12:00:00Z\n<B>,bob,2\n",
+	"Expires;Token;User;UID\n2030-01-31T12:00:00Z;<A>;alice;1\n": "<A>,alice,1,,2030-01-31T12:00:00Z\n",
+}
+
+func TestUnusualRowsAreKept(t *testing.T) {
+	for text, want := range unusual {
+		file, err := tokens.Parse("tokens.csv", []byte(spelled(text)))
+		require.NoError(t, err, text)
+		require.Equal(t, spelled(want), string(tokens.Format(file.Rows)))
+		require.NotRegexp(t, "[\n,]\"?[=@]", string(tokens.Roster(nil, file.Rows)), "a formula")
+	}
+}
+
 func FuzzParse(f *testing.F) {
+	for text := range unusual {
+		f.Add(spelled(text))
+	}
 	for _, text := range saved {
 		f.Add(spelled(text))
 	}
@@ -109,8 +134,14 @@ func FuzzParse(f *testing.F) {
 		again, err := tokens.Parse("tokens.csv", canonical)
 		require.NoError(t, err, "%q", canonical)
 		require.Equal(t, string(canonical), string(tokens.Format(again.Rows)))
-		_, err = tokens.CompareRosters(tokens.Roster(nil, nil), tokens.Roster(nil, file.Rows))
+		strict, err := tokens.ParseCanonical(canonical)
+		require.NoError(t, err, "%q", canonical)
+		require.Equal(t, again.Rows, strict)
+		changes, err := tokens.CompareRosters(tokens.Roster(nil, nil), tokens.Roster(nil, file.Rows))
 		require.NoError(t, err)
+		for _, change := range changes {
+			require.True(t, slices.ContainsFunc(strict, func(r tokens.Row) bool { return r.User == change.User }), "%q", change.User)
+		}
 	})
 }
 

@@ -37,21 +37,24 @@ func (m merger) mergeTokens(ctx context.Context, v *vault.Vault, a catalog.Asset
 		return nil, nil, err
 	}
 	// A merge reads no cluster.yaml. Whether a token may expire is checked when the result is rendered.
+	const remedy = "abort it, and give the user a new token with `holdfast auth-token add`"
 	verdict, err := guard.Check(
 		guard.Change{Asset: a, Source: "the merge", Before: canonical.OfRows(m.ours.rows), After: canonical.OfRows(rows), Ledger: both, Live: true},
-		guard.Consents{Revive: guard.Consent{Remedy: "abort it, and give the user a new token with `holdfast auth-token add`"}})
+		guard.Consents{Revive: guard.Consent{Remedy: remedy}})
 	if err != nil {
 		return nil, nil, err
 	}
+	// Nobody reads the warnings of a merge that succeeds.
 	if len(verdict.Warnings) > 0 {
-		return nil, nil, fmt.Errorf("%s; abort it, and give the user a new token with `holdfast auth-token add`", verdict.Warnings[0])
+		return nil, nil, fmt.Errorf("%s; %s", verdict.Warnings[0], remedy)
 	}
 	// Controllers hold tokens.csv whatever the settings say, so the recipients are right without them.
 	file, err := v.Encrypt(a, tokens.Format(rows), m.historyOf(rows, both))
 	return file, notices, err
 }
 
-// mergeRows merges by user, and then drops the tokens of ours that the other side has revoked.
+// mergeRows merges by user, and then drops the tokens that either side has revoked. In a revert it leaves those that
+// ours lacks, for the guards to refuse: dropping them would report a revert that did nothing as done.
 func (m merger) mergeRows(both history.Ledger) (rows []tokens.Row, notices []string, err error) {
 	base := m.base.rows
 	if m.forward() {
@@ -62,10 +65,12 @@ func (m merger) mergeRows(both history.Ledger) (rows []tokens.Row, notices []str
 	if rows, err = tokens.Merge(base, m.ours.rows, m.theirs.rows); err != nil {
 		return nil, nil, fmt.Errorf("%w; abort the merge, undo one side's change, and merge again", err)
 	}
+	reverting := !m.theirs.descendsFrom(m.base)
 	return slices.DeleteFunc(rows, func(row tokens.Row) bool {
-		drop := both.Revoked(row) && slices.ContainsFunc(m.ours.rows, func(ours tokens.Row) bool { return ours.Token == row.Token })
+		sameToken := func(ours tokens.Row) bool { return ours.Token == row.Token }
+		drop := both.Revoked(row) && (!reverting || slices.ContainsFunc(m.ours.rows, sameToken))
 		if drop {
-			notices = append(notices, fmt.Sprintf("The other side has revoked the token of %s, so the merge leaves it out.", row.User))
+			notices = append(notices, fmt.Sprintf("One side has revoked the token of %s, so the merge leaves it out.", row.User))
 		}
 		return drop
 	}), notices, nil

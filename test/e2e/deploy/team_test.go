@@ -12,7 +12,8 @@ import (
 
 func TestTeam(t *testing.T) {
 	inOrder(t, deployed(t, onePool),
-		step{"publishing a roster", publishRoster}, step{"a false roster", falseRoster}, step{"a merge", merge})
+		step{"publishing a roster", publishRoster}, step{"a false roster", falseRoster}, step{"a merge", merge},
+		step{"a key replaced outright", replaceOutright})
 }
 
 func publishRoster(t *testing.T, c checkout) {
@@ -56,4 +57,25 @@ func merge(t *testing.T, c checkout) {
 	assert.Equal(t, map[string]plan.Action{"controller": plan.Replace}, ours.update("controller"))
 	assert.Regexp(t, `^\S+,alice,.*\n\S+,carol,.*\n$`, ours.Secret("credentials", "cat", "tokens.csv"))
 	theirs.refuses("update --force", "older than what is deployed")
+}
+
+func replaceOutright(t *testing.T, c checkout) {
+	const (
+		name  = "kubelet-tls-bootstrap-token"
+		token = "abcdef.0123456789abcdef"
+	)
+	c = c.clone()
+	c.Must("recover", "--force")
+	editing := checkout{c.With(`EDITOR=f() { echo ` + token + ` >"$1"; }; f`), c.aws}
+	editing.refuses("credentials edit "+name, "the cluster is deployed", "holdfast rotate "+name)
+
+	// Without the bucket's setting the project seems undeployed, as it does from another account.
+	unaware := c.clone()
+	unaware.Replace("cluster.yaml", "s3URI:", "#s3URI:")
+	unaware.Set(name, token)
+	unaware.Replace("cluster.yaml", "#s3URI:", "s3URI:")
+	unaware.refuses("update --force --allow-rollback", "replaced outright", "holdfast rotate "+name)
+
+	editing.Must("credentials", "edit", name, "--outright")
+	assert.Contains(t, c.update("controller,web"), "web")
 }
