@@ -115,6 +115,12 @@ func TestRevertsAndCherryPicks(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, "alice dave erin", picked.users(), "a revocation comes along even if it was not picked")
 
+	picked, err = noBob.merge(tokensFile, carol, carol.revoke("carol"))
+	require.NoError(t, err)
+	whole, err = noBob.editUsers("\n", "\n"+strings.SplitAfter(carol.read("tokens.csv"), "\n")[2]).merge(tokensFile, noBob, picked)
+	require.NoError(t, err)
+	assert.Equal(t, "alice", whole.users(), "a revocation that was picked before its user arrived")
+
 	rotated := start.rotate("ca")
 	_, err = rotated.rotate("etcd-ca").merge(keyring.Path, rotated, start)
 	assert.ErrorContains(t, err, "rotate --back")

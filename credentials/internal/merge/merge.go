@@ -103,7 +103,8 @@ func (m merger) pick() *sealed.File {
 		return m.theirs.file
 	case m.ours.sameContent(m.theirs):
 		return withBothHistories(m.ours)
-	case !m.forward() || !m.baseIsLatest():
+	// A tokens.csv that is back at the base's content may still have revoked a token that only the other side has.
+	case !m.forward() || !m.baseIsLatest() || m.ours.file.Name == catalog.Tokens:
 		return nil
 	case m.theirs.sameContent(m.base):
 		return withBothHistories(m.ours)
