@@ -14,20 +14,36 @@ const maxFaults = 100
 // checker collects faults. A path is a key as the file nests it, such as worker.nodePools[0].name.
 type checker struct {
 	file     string
-	lines    map[string]int
+	places   map[string]place
 	set      map[string]bool
 	faults   []Fault
 	concerns []concern
+}
+
+// place is where a key stands. Its file is empty unless it is one that the first file extends.
+type place struct {
+	file string
+	line int
 }
 
 // Fault is one thing that is wrong with a setting.
 type Fault struct {
 	Line          int
 	Path, Message string
+	// File is set if the line is in a file that the parsed one extends.
+	File string
+}
+
+func (at place) fault(path, message string) Fault {
+	return Fault{Line: at.line, Path: path, Message: message, File: at.file}
 }
 
 func (f Fault) describe(file string) string {
-	return fmt.Sprintf("%s:%d: %.200s %s", file, f.Line, cmp.Or(f.Path, "the file"), f.Message)
+	return fmt.Sprintf("%s:%d: %.200s %s", cmp.Or(f.File, file), f.Line, cmp.Or(f.Path, "the file"), f.Message)
+}
+
+func compareFaults(a, b Fault) int {
+	return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line))
 }
 
 // Faults is Parse's error for a file that is YAML, but not a valid cluster.
@@ -47,22 +63,22 @@ func (e *Faults) Error() string {
 // has reports whether the file gives path a value.
 func (c *checker) has(path string) bool { return c.set[path] }
 
-// lineOf returns the line of path or, if the file lacks it, of its nearest parent.
-func (c *checker) lineOf(path string) int {
-	for c.lines[path] == 0 && path != "" {
+// locate returns the place of path or, if no file has it, of its nearest parent.
+func (c *checker) locate(path string) place {
+	for c.places[path].line == 0 && path != "" {
 		path = path[:max(strings.LastIndexAny(path, ".["), 0)]
 	}
-	return max(c.lines[path], 1)
+	return cmp.Or(c.places[path], place{line: 1})
 }
 
 func (c *checker) failf(path, format string, args ...any) {
-	c.failAt(c.lineOf(path), path, fmt.Sprintf(format, args...))
+	c.failAt(c.locate(path), path, fmt.Sprintf(format, args...))
 }
 
 // failAt keeps only a path's first fault, since the others tend to follow from it.
-func (c *checker) failAt(line int, path, message string) {
+func (c *checker) failAt(at place, path, message string) {
 	if len(c.faults) < maxFaults && !slices.ContainsFunc(c.faults, func(f Fault) bool { return f.Path == path }) {
-		c.faults = append(c.faults, Fault{line, path, message})
+		c.faults = append(c.faults, at.fault(path, message))
 	}
 }
 
@@ -100,7 +116,7 @@ func (c *checker) err() error {
 	if len(c.faults) == 0 {
 		return nil
 	}
-	slices.SortStableFunc(c.faults, func(a, b Fault) int { return cmp.Compare(a.Line, b.Line) })
+	slices.SortStableFunc(c.faults, compareFaults)
 	return &Faults{c.file, c.faults}
 }
 

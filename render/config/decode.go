@@ -24,7 +24,11 @@ var durationType = reflect.TypeFor[time.Duration]()
 type decoder struct {
 	*checker
 	values, textBytes int
+	// origins names the file of each node that is inherited.
+	origins map[*yaml.Node]string
 }
+
+func (d *decoder) placeOf(node *yaml.Node) place { return place{d.origins[node], node.Line} }
 
 func (d *decoder) exhausted() bool { return d.values > maxValues || d.textBytes > maxTextBytes }
 
@@ -66,7 +70,13 @@ func (d *decoder) decode(node *yaml.Node, path string, out reflect.Value) {
 
 func (d *decoder) decodeStruct(node *yaml.Node, path string, out reflect.Value) {
 	fields := fieldsOf(out.Type())
+	if path == "" {
+		fields = append(fields, extendsField)
+	}
 	for _, p := range d.pairs(node, path, 0) {
+		if strings.HasPrefix(p.key.Value, extensionPrefix) || path == "" && p.key.Value == extendsField.key {
+			continue
+		}
 		keyPath := d.mark(join(path, p.key.Value), p.key)
 		if f, ok := findField(fields, p.key.Value); ok {
 			d.decode(p.value, keyPath, out.FieldByIndex(f.index))
@@ -150,7 +160,7 @@ func (d *decoder) pairs(node *yaml.Node, path string, depth int) []pair {
 		case key.ShortTag() == "!!merge":
 			merged = append(merged, d.pairs(value, path, depth+1)...)
 		case repeated:
-			d.failAt(key.Line, join(path, key.Value), fmt.Sprintf("is already set on line %d; keep one", first))
+			d.failAt(d.placeOf(key), join(path, key.Value), fmt.Sprintf("is already set on line %d; keep one", first))
 		default:
 			seen[key.Value] = key.Line
 			own = append(own, pair{key, value})
@@ -166,7 +176,7 @@ func (d *decoder) pairs(node *yaml.Node, path string, depth int) []pair {
 }
 
 func (d *decoder) mark(path string, node *yaml.Node) string {
-	d.lines[path], d.set[path] = node.Line, true
+	d.places[path], d.set[path] = d.placeOf(node), true
 	return path
 }
 

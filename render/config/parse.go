@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"path"
 	"reflect"
 	"regexp"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 
@@ -23,19 +25,46 @@ func Parse(file string, data []byte) (*Cluster, error) {
 	return ParseVersion(file, data, templates.Version)
 }
 
-// ParseVersion reads a cluster.yaml with the settings and defaults of a template version. Its error lists every
-// fault, each as file:line.
+// ParseVersion is Source.Parse for a file that extends no other.
 func ParseVersion(file string, data []byte, version int) (*Cluster, error) {
-	if len(data) > MaxFileBytes {
-		return nil, fmt.Errorf("%s is over the limit of 1 MiB; move large customFiles to credentials", file)
+	return Source{File: file, Data: data, Version: version}.Parse()
+}
+
+// Source is a cluster.yaml, and the way to the files that it extends.
+type Source struct {
+	// File is what messages call it.
+	File string
+	Data []byte
+	// Version is the template version whose settings and defaults apply.
+	Version int
+	// Read returns a file by its path from File's directory, which has forward slashes and may start with "..".
+	Read func(name string) ([]byte, error)
+}
+
+func (s Source) display(name string) string { return path.Join(path.Dir(s.File), name) }
+
+// load returns the merged files, or nil if they are empty.
+func (s Source) load() (*decoder, *yaml.Node, error) {
+	d := &decoder{
+		checker: &checker{file: s.File, places: map[string]place{}, set: map[string]bool{}},
+		origins: map[*yaml.Node]string{},
 	}
-	root, err := onlyDocument(file, data)
+	root, err := onlyDocument(s.File, s.Data)
+	if err == nil {
+		root, err = d.inherit(s, root, []string{path.Base(s.File)})
+	}
+	return d, root, err
+}
+
+// Parse reads the settings. Its error lists every fault, each as file:line.
+func (s Source) Parse() (*Cluster, error) {
+	file, version := s.File, s.Version
+	d, root, err := s.load()
 	if err != nil {
 		return nil, err
 	}
 	cluster := &Cluster{TemplateVersion: version}
 	cluster.setDefaults()
-	d := &decoder{checker: &checker{file: file, lines: map[string]int{}, set: map[string]bool{}}}
 	if root != nil {
 		d.decode(root, "", reflect.ValueOf(cluster).Elem())
 	}
@@ -45,7 +74,7 @@ func ParseVersion(file string, data []byte, version int) (*Cluster, error) {
 	}
 	if d.has("apiVersion") && d.has("kind") {
 		return nil, fmt.Errorf("%s:%d: a file with apiVersion and kind belongs to another tool, such as eksctl; "+
-			"name holdfast's project with --dir", file, d.lineOf("apiVersion"))
+			"name holdfast's project with --dir", file, d.locate("apiVersion").line)
 	}
 	d.refuseNewer(version)
 	cluster.settle(d.checker)
@@ -57,6 +86,9 @@ func ParseVersion(file string, data []byte, version int) (*Cluster, error) {
 }
 
 func onlyDocument(file string, data []byte) (*yaml.Node, error) {
+	if len(data) > MaxFileBytes {
+		return nil, fmt.Errorf("%s is over the limit of 1 MiB; move large customFiles to credentials", file)
+	}
 	var root *yaml.Node
 	for stream := yaml.NewDecoder(bytes.NewReader(data)); ; {
 		var document yaml.Node
@@ -81,6 +113,9 @@ func syntaxError(file string, err error) error {
 		if found[1] != "" {
 			file += ":" + found[1]
 		}
+	}
+	if strings.HasPrefix(message, "unknown anchor") {
+		return fmt.Errorf("%s: %s; an anchor holds only below its definition, in its own file", file, message)
 	}
 	return fmt.Errorf("%s: %s; the file must be YAML in UTF-8, without tabs for indentation, no-break spaces or conflict markers",
 		file, message)

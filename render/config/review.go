@@ -1,7 +1,6 @@
 package config
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 
@@ -53,11 +52,11 @@ func (c *checker) failUnlessEditedf(templates []string, path, format string, arg
 }
 
 func (c *checker) note(found concern, path, format string, args ...any) {
-	found.Fault = Fault{c.lineOf(path), path, fmt.Sprintf(format, args...)}
+	found.Fault = c.locate(path).fault(path, fmt.Sprintf(format, args...))
 	c.concerns = append(c.concerns, found)
 }
 
 func (c *checker) sortedConcerns() []concern {
-	slices.SortStableFunc(c.concerns, func(a, b concern) int { return cmp.Compare(a.Line, b.Line) })
+	slices.SortStableFunc(c.concerns, func(a, b concern) int { return compareFaults(a.Fault, b.Fault) })
 	return c.concerns
 }

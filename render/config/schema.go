@@ -13,9 +13,10 @@ type schema struct {
 	Dialect     string             `json:"$schema,omitempty"`
 	Description string             `json:"description,omitempty"`
 	Type        []string           `json:"type"`
-	Required    []string           `json:"required,omitempty"`
 	Properties  map[string]*schema `json:"properties,omitempty"`
-	Items       *schema            `json:"items,omitempty"`
+	// PatternProperties admits the keys that holdfast ignores.
+	PatternProperties map[string]bool `json:"patternProperties,omitempty"`
+	Items             *schema         `json:"items,omitempty"`
 	// AdditionalProperties is false, or the schema of a map's values.
 	AdditionalProperties any `json:"additionalProperties,omitempty"`
 }
@@ -24,7 +25,9 @@ type schema struct {
 func Schema() []byte {
 	root := schemaOf(reflect.TypeFor[Cluster]())
 	root.Dialect, root.Description = "http://json-schema.org/draft-07/schema#", "The settings of a holdfast cluster."
-	root.Required = []string{"clusterName", "region"}
+	// No key is required, since any may stand in another file.
+	root.Properties[extendsField.key] = schemaOf(extendsField.typ)
+	root.Properties[extendsField.key].Description = extendsField.doc
 	data, _ := json.MarshalIndent(root, "", "  ") // none of its types can fail
 	return append(data, '\n')
 }
@@ -47,6 +50,7 @@ func schemaOf(t reflect.Type) *schema {
 		return &schema{Type: []string{"object", "null"}, AdditionalProperties: schemaOf(t.Elem())}
 	case t.Kind() == reflect.Struct:
 		object := &schema{Type: []string{"object", "null"}, Properties: map[string]*schema{}, AdditionalProperties: false}
+		object.PatternProperties = map[string]bool{"^" + extensionPrefix: true}
 		for _, f := range fieldsOf(t) {
 			object.Properties[f.key] = schemaOf(f.typ)
 			object.Properties[f.key].Description = f.doc

@@ -121,5 +121,5 @@ func (f Fixture) config(w *workspace) (*config.Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	return config.ParseVersion(f.ConfigFile, data, version)
+	return config.Source{File: f.ConfigFile, Data: data, Version: version, Read: extendedFiles(filepath.Dir(f.ConfigFile))}.Parse()
 }

@@ -7,8 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"path/filepath"
 	"time"
 
 	"github.com/holdfast-k8s/holdfast/credentials"
@@ -111,15 +109,11 @@ func loadConfig(w *workspace) (*config.Cluster, error) {
 }
 
 func loadConfigVersion(w *workspace, version int) (*config.Cluster, error) {
-	data, err := read(w.files, config.FileName, config.MaxFileBytes)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%s does not exist; run `holdfast init`, or name the project with --dir",
-			filepath.Join(w.dir, config.FileName))
-	}
+	source, err := configSource(w, version)
 	if err != nil {
 		return nil, err
 	}
-	return config.ParseVersion(config.FileName, data, version)
+	return source.Parse()
 }
 
 // Commit writes everything that has been queued, or nothing. After it the project may be read, but not changed again.

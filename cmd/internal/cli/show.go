@@ -15,9 +15,9 @@ import (
 )
 
 func (a *app) showCommand() *cobra.Command {
-	return group("show", "Describe the credentials, without decrypting them",
+	return group("show", "Describe the settings, or the credentials without decrypting them",
 		"  holdfast show certificates\n  holdfast show credentials",
-		a.showCertificatesCommand(), a.showCredentialsCommand(), a.showSchemaCommand())
+		a.showCertificatesCommand(), a.showCredentialsCommand(), a.showConfigCommand(), a.showSchemaCommand())
 }
 
 func (a *app) showCertificatesCommand() *cobra.Command {
@@ -104,6 +104,33 @@ func (a *app) showCredentialsCommand() *cobra.Command {
 			}
 			return a.printTable(rows)
 		})
+	}
+	return cmd
+}
+
+func (a *app) showConfigCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "config",
+		Short: "Print cluster.yaml merged with the files that it extends",
+		Long: `Prints the settings as one cluster.yaml that renders the same, with the file and line of each inherited value.
+Defaults are not filled in.`,
+		Example: "  holdfast show config\n  holdfast show config -o json",
+		Args:    cobra.NoArgs,
+	}
+	output := formatFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		merged, err := project.MergedConfig(cmd.Context(), a.dir)
+		if err != nil {
+			return err
+		}
+		if output.isJSON() {
+			return a.printJSON(merged)
+		}
+		text, err := merged.YAML()
+		if err == nil {
+			_, err = a.Stdout.Write(text)
+		}
+		return err
 	}
 	return cmd
 }
