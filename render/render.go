@@ -48,6 +48,8 @@ type GroupOutput struct {
 	LiveManifest  manifest.Manifest
 	LiveBundleKey string
 	Pointer       *live.Pointer
+	// Agent says that the group runs the agent, which it may do without live delivery.
+	Agent bool
 	// Architecture is that of the group's instance type, as Go names it.
 	Architecture string
 
@@ -93,16 +95,12 @@ func Render(cluster *config.Cluster, inventory credentials.Inventory, set *templ
 		return nil, err
 	}
 	data.Groups, data.EtcdMembers, data.KMSKeyARNs = finished, finished[:cluster.Etcd.Count], inventory.KMSKeyARNs
-	if data.Live {
-		addPointers(cluster, finished, out.Groups)
-	}
+	addPointers(cluster, finished, out.Groups)
 	if out.Stack, err = renderStack(data.Groups, view.New(cluster.TemplateVersion, data, held), set); err != nil {
 		return nil, err
 	}
-	if data.Live {
-		if err := checkPointers(finished, out); err != nil {
-			return nil, err
-		}
+	if err := checkPointers(finished, out); err != nil {
+		return nil, err
 	}
 	return out, nil
 }
@@ -113,7 +111,7 @@ func renderGroup(data Data, views *view.Views, inventory credentials.Inventory, 
 	if err != nil {
 		return nil, err
 	}
-	out.Architecture = architecture(group.InstanceType)
+	out.Agent, out.Architecture = group.Agent, architecture(group.InstanceType)
 	group.ManifestSHA256 = fingerprint.Of(out.Manifest.Bytes()).String()
 	out.BundleKey = group.BundlePrefix + group.ManifestSHA256 + ".tar"
 	if bucket := data.Cluster.Bucket(); bucket != "" {
