@@ -42,6 +42,8 @@ type Group struct {
 	// Index and DNSName are an etcd member's.
 	Index   int
 	DNSName string
+	// Snapshots says that the group is an etcd member that takes them. How often is in its pointer.
+	Snapshots bool
 
 	config.Machine
 	NodeLabels map[string]string
@@ -86,6 +88,7 @@ func Groups(cluster *config.Cluster) []*Group {
 		groups = append(groups, &Group{
 			Name: fmt.Sprintf("etcd-%d", i), Role: string(credentials.Etcd), ID: fmt.Sprintf("Etcd%d", i),
 			Index: i, DNSName: cluster.EtcdDNSName(i), Machine: cluster.Etcd.Machine, MinSize: 1, MaxSize: 1, Roll: etcdRoll,
+			Snapshots: cluster.Etcd.Snapshots.Enabled(),
 		})
 	}
 	// One spare instance lets a new controller come up before an old one goes.

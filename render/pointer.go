@@ -67,6 +67,12 @@ func addPointers(cluster *config.Cluster, groups []*Group, outputs []*GroupOutpu
 		}
 
 		pointer.RoleID, pointer.Agent = "${"+group.ID+"Role.RoleId}", agents
+		if snapshots := cluster.Etcd.Snapshots; out.Role == credentials.Etcd && snapshots.Enabled() {
+			pointer.Etcd = &live.Etcd{
+				Stack: "${AWS::StackId}", EverySeconds: int(snapshots.Every.Seconds()), Keep: snapshots.Keep,
+				Snapshot: "${" + live.SnapshotParameter + "}", Restore: "${" + live.RestoreParameter + "}",
+			}
+		}
 		text, _ := json.Marshal(pointer) // none of its types can fail
 		group.Pointer = string(text)
 	}

@@ -127,8 +127,9 @@ type CustomFile struct {
 
 // Etcd describes the etcd members.
 type Etcd struct {
-	Count        int    `yaml:"count" doc:"1, 3, 5 or 7; fixed once deployed."`
-	DataVolume   Volume `yaml:"dataVolume" doc:"Each member's encrypted data volume."`
+	Count        int       `yaml:"count" doc:"1, 3, 5 or 7; fixed once deployed."`
+	DataVolume   Volume    `yaml:"dataVolume" doc:"Each member's encrypted data volume."`
+	Snapshots    Snapshots `yaml:"snapshots" since:"2" doc:"Encrypted snapshots in the bucket, which holdfast etcd restore brings back."`
 	EtcdSoftware `yaml:",inline"`
 	Machine      `yaml:",inline"`
 }

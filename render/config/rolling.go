@@ -44,7 +44,7 @@ func (c *Cluster) Drains() bool {
 
 // NeedsAgent reports whether some setting needs the agent on the nodes of a role.
 func (c *Cluster) NeedsAgent(role credentials.Role) bool {
-	return c.Live() || role == credentials.Controller && c.Drains()
+	return c.Live() || role == credentials.Controller && c.Drains() || role == credentials.Etcd && c.Etcd.Snapshots.Enabled()
 }
 
 func (r *Rolling) settle(check *checker, path string) {

@@ -47,6 +47,7 @@ func (c *Cluster) settle(check *checker) {
 	c.settleGroups(check)
 	c.Network.settle(check, c)
 	c.Software.settle(check, c)
+	c.Etcd.settleSnapshots(check)
 	c.checkArchitectures(check)
 	c.sortGroups()
 }

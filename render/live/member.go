@@ -16,12 +16,14 @@ type Member struct {
 	// Healthy says, for each member in order, whether it answered this one with a read that took a quorum.
 	Healthy []bool `json:"healthy"`
 	// Volume is the random name that the agent gave the data volume, once that is mounted.
-	Volume   string  `json:"volume,omitempty"`
-	Snapshot Attempt `json:"snapshot,omitzero"`
-	Restore  Restore `json:"restore,omitzero"`
+	Volume string `json:"volume,omitempty"`
+	// Scheduled and Requested are its last dealings with a snapshot of either kind.
+	Scheduled Attempt `json:"scheduled,omitzero"`
+	Requested Attempt `json:"requested,omitzero"`
+	Restore   Restore `json:"restore,omitzero"`
 }
 
-// Attempt is a member's last try at taking a snapshot.
+// Attempt is a try at taking a snapshot. It has no error if the member took it, or found that there was no need.
 type Attempt struct {
 	Name  string `json:"name"`
 	Error string `json:"error,omitempty"`
@@ -60,7 +62,8 @@ func ParseMember(text []byte) (Member, error) {
 	if !idPattern.MatchString(m.Volume) {
 		m.Volume = ""
 	}
-	m.Snapshot = Attempt{Printable(m.Snapshot.Name), Printable(m.Snapshot.Error)}
+	m.Scheduled = Attempt{Printable(m.Scheduled.Name), Printable(m.Scheduled.Error)}
+	m.Requested = Attempt{Printable(m.Requested.Name), Printable(m.Requested.Error)}
 	m.Restore = Restore{Printable(m.Restore.Order), Phase(Printable(string(m.Restore.Phase))), Printable(m.Restore.Error)}
 	return m, nil
 }

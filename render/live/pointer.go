@@ -30,6 +30,8 @@ type Pointer struct {
 	Agent map[string]string `json:"agent,omitempty"`
 	// DrainSeconds has the timeout of each group that the controllers drain. Only their pointer has it.
 	DrainSeconds map[string]int `json:"drainSeconds,omitempty"`
+	// Etcd is set for etcd's members, with etcd.snapshots.
+	Etcd *Etcd `json:"etcd,omitempty"`
 }
 
 // ParsePointer reads a pointer.

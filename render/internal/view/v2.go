@@ -23,7 +23,7 @@ type (
 		Group
 		AMIID, KubernetesVersion           string
 		Roll                               Roll
-		Agent                              bool
+		Agent, Snapshots                   bool
 		PointerName, Pointer               string
 		AgentPrefix, StatusPrefix, TurnKey string
 	}

@@ -1,0 +1,71 @@
+// Package member watches the etcd members' health, and writes this member's report to the bucket.
+package member
+
+import (
+	"context"
+	"encoding/json"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/holdfast-k8s/holdfast/cmd/holdfast-agent/internal/clock"
+	"github.com/holdfast-k8s/holdfast/render/live"
+)
+
+const (
+	probeInterval = 5 * time.Second
+	writeInterval = time.Second
+	retryInterval = 10 * time.Second
+)
+
+// Reporter is the job. The other jobs of a member add to its report.
+type Reporter struct {
+	Instance, Key string
+	Health        func(context.Context) []bool
+	Put           func(ctx context.Context, key string, content []byte) error
+	Clock         clock.Clock
+	Log           *slog.Logger
+
+	mu     sync.Mutex
+	report live.Member
+}
+
+// Update changes the report, which is then written within a second.
+func (r *Reporter) Update(change func(*live.Member)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	change(&r.report)
+}
+
+// Run works until ctx ends.
+func (r *Reporter) Run(ctx context.Context) {
+	var written string
+	var nextProbe, nextRefresh time.Time
+	for {
+		if !r.Clock.Now().Before(nextProbe) {
+			healthy := r.Health(ctx)
+			r.Update(func(m *live.Member) { m.Healthy = healthy })
+			nextProbe = r.Clock.Now().Add(probeInterval)
+		}
+		pause := writeInterval
+		var report live.Member
+		r.Update(func(m *live.Member) { report = *m })
+		if content := string(encode(report)); content != written || !r.Clock.Now().Before(nextRefresh) {
+			report.Format, report.Instance, report.At = live.Format, r.Instance, r.Clock.Now().UTC()
+			if err := r.Put(ctx, r.Key, encode(report)); err == nil {
+				written, nextRefresh = content, r.Clock.Now().Add(live.MemberRefresh)
+			} else if ctx.Err() == nil {
+				r.Log.Warn("cannot report on etcd", "error", err)
+				written, pause = "", retryInterval
+			}
+		}
+		if r.Clock.Sleep(ctx, pause) != nil {
+			return
+		}
+	}
+}
+
+func encode(report live.Member) []byte {
+	text, _ := json.Marshal(report) // none of its types can fail
+	return text
+}

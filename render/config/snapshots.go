@@ -1,0 +1,37 @@
+package config
+
+import (
+	"fmt"
+	"slices"
+	"time"
+)
+
+// Snapshots is the schedule of etcd's snapshots.
+type Snapshots struct {
+	Every time.Duration `yaml:"every" doc:"The time between snapshots; 1h by default. 0s turns them off."`
+	Keep  int           `yaml:"keep" doc:"How many scheduled snapshots stay, and how many of the others; 48 by default."`
+}
+
+// Enabled reports whether the members take snapshots.
+func (s Snapshots) Enabled() bool { return s.Every > 0 }
+
+func (e *Etcd) settleSnapshots(check *checker) {
+	const at = "etcd.snapshots"
+	s := &e.Snapshots
+	if check.has(at) && !check.has(at+".every") {
+		s.Every = time.Hour
+	}
+	if s.Every == 0 {
+		*s = Snapshots{}
+		return
+	}
+	if !check.has(at + ".keep") {
+		s.Keep = 48
+	}
+	check.wholeSeconds(at+".every", s.Every, 5*time.Minute, 7*24*time.Hour, "5m and 7d")
+	check.between(at+".keep", s.Keep, 1, 200)
+	version := make([]int, 3)
+	if _, err := fmt.Sscanf(e.Version, "v%d.%d.%d", &version[0], &version[1], &version[2]); err == nil && slices.Compare(version, []int{3, 5, 10}) < 0 {
+		check.failf(at, "needs etcd.version v3.5.10 or later, whose etcdutl can raise the revision in a restore")
+	}
+}
