@@ -1,6 +1,6 @@
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
-.PHONY: build demo test golden fuzz bench lint e2e dist
+.PHONY: build demo test golden race race-build fuzz bench lint e2e e2e-servers e2e-local soak dist
 
 # test/tools.sh installs the pinned linters, moto and Kubernetes on first use.
 with_tools = tools=$$(test/tools.sh); export PATH=$$tools:$$PATH;
@@ -18,6 +18,17 @@ demo: build
 test:
 	go test -count=1 -timeout=30m ./...
 
+# The race detector compiles every dependency again, so it gets only the packages that have goroutines or locks, and
+# their largest dependencies go unoptimised.
+concurrent = $$(git grep -lE '^\s*go \S+\(|\.Go\(|sync\.(RW)?Mutex' -- '*.go' ':!*_test.go' ':!test' | sed 's,^,./,; s,/[^/]*$$,,' | sort -u)
+race = CGO_ENABLED=1 go test -race -count=1 -gcflags='github.com/aws/...=-N -l' -gcflags='k8s.io/...=-N -l'
+
+race:
+	$(race) $(concurrent)
+
+race-build:
+	$(race) -exec true $(concurrent) >/dev/null
+
 golden:
 	go test -count=1 ./test/cli -run '^TestGolden$$' -refresh
 
@@ -33,8 +44,24 @@ bench:
 lint:
 	$(with_tools) .ci/lint
 
-e2e:
-	$(with_tools) test/e2e/rig/image.sh; go test -tags e2e -count=1 -vet=off -timeout=40m ./test/e2e/...
+e2e = $(with_tools) go test -tags e2e -count=1 -vet=off -timeout=60m
+local = /e2e/(faults|install)$$
+
+e2e: e2e-servers e2e-local
+
+# All packages start at once, and the rig decides how many clusters run.
+e2e-servers:
+	$(e2e) -p 16 $$(go list -tags e2e ./test/e2e/... ./test/internal/offline | grep -vE '$(local)')
+
+e2e-local:
+	$(e2e) $$(go list -tags e2e ./test/e2e/... | grep -E '$(local)')
+
+# What the other targets only sample.
+soak:
+	go test -count=1 -timeout=2h ./test/cli -run 'NoUseOfGit|TestAPointerChanges' -git-seeds 100 -live-seeds 40
+	go test -count=1 ./cmd/holdfast-agent/internal/delivery -agents 1000
+	go test -count=1 -timeout=2h $$(git grep -l rapid.Check -- '*_test.go' | sed 's,^,./,; s,/[^/]*$$,,' | sort -u) -rapid.checks 5000
+	$(e2e) -timeout=2h ./test/e2e/faults -stride 1
 
 dist:
 	.ci/dist

@@ -2,26 +2,32 @@
 # Installs the linters, moto and Kubernetes from conda-forge, once, and prints their bin directory.
 set -euo pipefail
 
-packages=(
-	kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16
-	moto=5.1.22 flask flask-cors
-	golangci-lint=2.12.2 actionlint ruff mypy
-)
-# The command in conda-forge's later builds, up to 1.47.1, imports a module that they lack.
-cfn_lint=(cfn-lint=0.71.1 python=3.11)
-prefix=${XDG_CACHE_HOME:-$HOME/.cache}/holdfast/tools
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/holdfast
 
-create() { micromamba create --yes --override-channels -c conda-forge --prefix "$@" >/dev/null; }
-
-if [[ $(cat "$prefix/packages" 2>/dev/null) != "${packages[*]} ${cfn_lint[*]}" ]]; then
+# Takes a directory's name in the cache, and the packages that it must have.
+provide() {
+	local prefix=$cache/$1
+	shift
+	[[ $(cat "$prefix/installed" 2>/dev/null) != "$*" ]] || return 0
 	if ! command -v micromamba >/dev/null; then
 		echo "micromamba is needed to install the test tools: https://mamba.readthedocs.io" >&2
 		exit 1
 	fi
-	create "$prefix" "${packages[@]}"
-	# Its libraries conflict with moto's.
-	create "$prefix-cfn-lint" "${cfn_lint[@]}"
-	ln -sf "$prefix-cfn-lint/bin/cfn-lint" "$prefix/bin"
-	echo "${packages[*]} ${cfn_lint[*]}" >"$prefix/packages"
-fi
-echo "$prefix/bin"
+	micromamba create --yes --override-channels -c conda-forge --prefix "$prefix" "$@" >/dev/null
+	echo "$*" >"$prefix/installed"
+}
+
+mkdir -p "$cache"
+exec 9>"$cache/tools.lock"
+flock 9
+provide tools kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 \
+	moto=5.1.22 flask flask-cors golangci-lint=2.12.2 actionlint ruff mypy
+# Its libraries conflict with moto's.
+provide cfn-lint cfn-lint=1.47.1 python=3.12
+# The package's own command imports a module that it lacks.
+install -m 0755 /dev/stdin "$cache/cfn-lint/command" <<-END
+	#!/bin/sh
+	exec "$cache/cfn-lint/bin/python" -c 'import sys, cfnlint.runner; sys.exit(cfnlint.runner.main())' "\$@"
+END
+mv "$cache/cfn-lint/command" "$cache/tools/bin/cfn-lint"
+echo "$cache/tools/bin"

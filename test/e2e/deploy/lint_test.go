@@ -21,8 +21,7 @@ func TestCfnLintPassesOnEveryVariant(t *testing.T) {
 	variants["undeployable"] = "clusterName: demo\nregion: us-west-2\n" + onePool
 	variants["documented"] = strings.Replace(harness.CodeBlocks(t, "docs/deploying.md", "yaml")[0], ":alias/", ":key/", 1)
 	templates := harness.New(t)
-	// E2503 dates from before network load balancers had security groups. The flag overrides the stack's own W3010.
-	args := []string{"--regions", "us-west-2", "--ignore-checks", "E2503", "W3010", "--template"}
+	args := []string{"--regions", "us-west-2", "--template"}
 	for name, settings := range variants {
 		templates.Write(name+".json", stack.Render(t, settings).Read("rendered/stack.json"))
 		args = append(args, name+".json")

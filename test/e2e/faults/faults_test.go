@@ -3,6 +3,7 @@
 package faults
 
 import (
+	"cmp"
 	"crypto/rand"
 	"flag"
 	"fmt"
@@ -31,7 +32,14 @@ const (
 	bobRow        = "bob-secret-01234567890,bob,2\n"
 )
 
-var stride = flag.Int("stride", 37, "fault the largest commands at every so many operations")
+var stride = flag.Int("stride", 0, "fault every command at every so many operations, instead of at its own stride")
+
+// All commands write through one transaction. A few are faulted at each of their operations, and the others sampled.
+const (
+	eachOperation = 1
+	sampled       = 7
+	thinlySampled = 53
+)
 
 var secretPattern = regexp.MustCompile(`-secret-0123|PRIVATE KEY|AGE-SECRET-KEY|secretbox|(?m)^[a-z0-9]{6}\.[a-z0-9]{16}$`)
 
@@ -80,28 +88,29 @@ func TestAFaultLeavesTheProjectWhollyOldOrWhollyNew(t *testing.T) {
 	for _, test := range []struct {
 		command string
 		setUp   func(*harness.Project)
+		step    int
 	}{
-		{"init --cluster-name demo --region us-west-2", empty},
-		{"render credentials --generate-ca", configured},
-		{"render stack", withEdit},
-		{"render stack --upgrade-templates", withOlderTemplates},
-		{"update --export", withEdit},
-		{"auth-token add bob", rendered()},
-		{"auth-token revoke alice", rendered()},
-		{"credentials set tokens.csv", rendered()},
-		{"credentials edit tokens.csv", rendered()},
-		{"renew", rendered()},
-		{"rotate ca", rendered("rotate ca")},
-		{"rotate etcd-ca", rendered("rotate etcd-ca", "rotate etcd-ca")},
-		{"rekey --new-keys", rendered()},
-		{"recover --force", withUndeployedChange},
+		{"init --cluster-name demo --region us-west-2", empty, eachOperation},
+		{"render credentials --generate-ca", configured, sampled},
+		{"render stack", withEdit, eachOperation},
+		{"render stack --upgrade-templates", withOlderTemplates, sampled},
+		{"update --export", withEdit, sampled},
+		{"auth-token add bob", rendered(), eachOperation},
+		{"auth-token revoke alice", rendered(), sampled},
+		{"credentials set tokens.csv", rendered(), sampled},
+		{"credentials edit tokens.csv", rendered(), eachOperation},
+		{"renew", rendered(), sampled},
+		{"rotate ca", rendered("rotate ca"), sampled},
+		{"rotate etcd-ca", rendered("rotate etcd-ca", "rotate etcd-ca"), sampled},
+		{"rekey --new-keys", rendered(), sampled},
+		{"recover --force", withUndeployedChange, sampled},
 	} {
 		for _, f := range []fault{kill, fullDisk} {
 			t.Run(test.command+"/"+string(f), func(t *testing.T) {
 				t.Parallel()
 				before := harness.New(t)
 				test.setUp(before)
-				strike(t, before, test.command, f, 1)
+				strike(t, before, test.command, f, test.step)
 			})
 		}
 	}
@@ -114,13 +123,13 @@ func TestAFaultInAFirstRenderOrAMigration(t *testing.T) {
 			t.Parallel()
 			p := harness.New(t)
 			withCredentials(p)
-			strike(t, p, "render stack", f, *stride)
+			strike(t, p, "render stack", f, thinlySampled)
 		})
 		t.Run("migrate/"+string(f), func(t *testing.T) {
 			t.Parallel()
 			p := harness.New(t)
 			old := kubeaws.New(p, kubeaws.Options{Layout: kubeaws.Last})
-			old.Unchanged(func() { strike(t, p, "migrate --kms-key-arn= --from "+old.Dir, f, *stride) })
+			old.Unchanged(func() { strike(t, p, "migrate --kms-key-arn= --from "+old.Dir, f, thinlySampled) })
 		})
 	}
 }
@@ -144,7 +153,7 @@ func strike(t *testing.T, before *harness.Project, command string, f fault, step
 	changes := harness.Differing(old, stored(clean))
 
 	outcomes := map[bool]int{}
-	for at := 1; ; at += step {
+	for at := 1; ; at += cmp.Or(*stride, step) {
 		p := scratchCopy(before)
 		result, operation := runWithFault(p, command, bobRow, f, at)
 		if operation == "" {

@@ -24,6 +24,7 @@ import (
 func TestMain(m *testing.M) { rig.Main(m) }
 
 func TestABootedClusterAcceptsTheOldCredentials(t *testing.T) {
+	t.Parallel()
 	const commentedOut = "#a-token-that-its-owner-thought-revoked"
 	r := rig.New(t)
 	old := kubeaws.New(harness.New(t), kubeaws.Options{Layout: kubeaws.Last})

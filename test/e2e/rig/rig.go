@@ -64,8 +64,21 @@ type Rig struct {
 }
 
 // New starts moto and an empty network. Everything is removed when the test ends.
+// It first waits until few enough other rigs are running.
 func New(t testing.TB) *Rig {
 	t.Helper()
+	return newRig(t, 1)
+}
+
+// NewAlone is New for a test that is large or measures time. No other rig runs beside it.
+func NewAlone(t testing.TB) *Rig {
+	t.Helper()
+	return newRig(t, slots())
+}
+
+func newRig(t testing.TB, slots int) *Rig {
+	t.Helper()
+	takeSlots(t, slots)
 	host, err := prepareHost()
 	require.NoError(t, err)
 	// t.TempDir's names may hold the commas and colons that separate an overlay's options.

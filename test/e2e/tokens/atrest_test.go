@@ -15,6 +15,7 @@ import (
 )
 
 func TestRewriteSecretsLeavesNothingUnderTheOldKey(t *testing.T) {
+	t.Parallel()
 	withKeys := func(names ...string) string {
 		var keys []string
 		for _, name := range names {

@@ -58,6 +58,7 @@ func signature(signed *url.URL, cluster, secretKey string) string {
 }
 
 func TestEKSToken(t *testing.T) {
+	t.Parallel()
 	aws := moto.Start(t, moto.Options{})
 	const role = "arn:aws:iam::123456789012:role/autoscaler"
 	created, err := eks.NewFromConfig(aws.Config()).CreateCluster(t.Context(), &eks.CreateClusterInput{

@@ -66,6 +66,7 @@ stringData: {token-id: theirs, token-secret: 0123456789abcdef, expiration: "2001
 `
 
 func TestMachineTokens(t *testing.T) {
+	t.Parallel()
 	c := startTokenCluster(t)
 	c.create(t, foreignToken)
 	foreign := []string{"get", "secret", "--namespace=kube-system", "bootstrap-token-theirs", "--output=json"}

@@ -93,6 +93,7 @@ func (c *controller) expireIn(left time.Duration) {
 }
 
 func TestPoolTokenScript(t *testing.T) {
+	t.Parallel()
 	cluster := startTokenCluster(t)
 	cluster.register(t, "i-byname", "")
 	cluster.register(t, "ip-10-0-0-1", "aws:///us-west-2a/i-byprovider")
