@@ -53,6 +53,9 @@ func Parse(files Files) (*Set, error) {
 	return s, nil
 }
 
+// Files returns what the Set was parsed from. Callers must not change it.
+func (s *Set) Files() Files { return s.files }
+
 // Clone returns a Set for another goroutine.
 func (s *Set) Clone() (*Set, error) {
 	root, err := s.root.Clone()

@@ -82,6 +82,9 @@ func (u *Update) createChangeSet(ctx context.Context, name string) (*cloudformat
 			{ParameterKey: aws.String(layout.RecordParameter), ParameterValue: aws.String(u.bucket.url(u.record.key))},
 		}, u.agentParameters()...),
 	}
+	if u.release.RoleARN != "" {
+		input.RoleARN = &u.release.RoleARN
+	}
 	if u.current == nil {
 		// Tags are set once and then left alone, since they reach the launch templates.
 		input.ChangeSetType = types.ChangeSetTypeCreate
@@ -139,6 +142,9 @@ func (u *Update) overwrite(ctx context.Context) error {
 			return fmt.Errorf("the stack %s changed after the plan was made; pull, and try again", u.stack.name)
 		}
 	}
+	if err := u.switchProtection(ctx); err != nil {
+		return err
+	}
 	return u.bucket.upload(ctx, u.overwrites)
 }
 
@@ -172,7 +178,7 @@ func (s *Stack) awaitChangeSet(ctx context.Context, id *string) (changeSet, erro
 		case strings.Contains(reason, "didn't contain changes") || strings.Contains(reason, "No updates are to be"):
 			return nil, errEmptyChangeSet
 		case page.Status != types.ChangeSetStatusCreateComplete:
-			return nil, fmt.Errorf("CloudFormation refused the change set (%s): %s", page.Status, reason)
+			return nil, fmt.Errorf("CloudFormation refused the change set (%s): %s%s", page.Status, reason, s.validationFailures(ctx, id))
 		}
 		for _, change := range page.Changes {
 			if change.ResourceChange != nil {
@@ -185,4 +191,25 @@ func (s *Stack) awaitChangeSet(ctx context.Context, id *string) (changeSet, erro
 		input.NextToken = page.NextToken
 	}
 	return nil, errors.New("CloudFormation took over 15 minutes to work out the change set; try again")
+}
+
+// validationFailures returns a line for each check that a change set failed. Its own status says only that one did.
+func (s *Stack) validationFailures(ctx context.Context, id *string) string {
+	const most = 20
+	var lines []string
+	pages := cloudformation.NewDescribeEventsPaginator(s.cloudFormation, &cloudformation.DescribeEventsInput{ChangeSetName: id})
+	for pages.HasMorePages() && len(lines) < most {
+		page, err := pages.NextPage(ctx)
+		if err != nil {
+			lines = append(lines, fmt.Sprintf("(its validation details could not be read: %v)", err))
+			break
+		}
+		for _, event := range page.OperationEvents {
+			if reason := aws.ToString(event.ValidationStatusReason); reason != "" {
+				lines = append(lines, fmt.Sprintf("%s (%s) at %s: %s", aws.ToString(event.LogicalResourceId),
+					aws.ToString(event.ResourceType), aws.ToString(event.ValidationPath), reason))
+			}
+		}
+	}
+	return strings.Join(append([]string{""}, lines...), "\n  ")
 }

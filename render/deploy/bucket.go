@@ -67,6 +67,12 @@ func (b *bucket) lacks(o object) bool {
 	return b.etags[o.key] != etagOf(o.content)
 }
 
+// misses tells whether the listing so far shows that there is no object with this key, unless the key is empty.
+func (b *bucket) misses(key string) bool {
+	_, exists := b.etags[key]
+	return key != "" && !exists && (key <= b.lastKey || !b.pages.HasMorePages())
+}
+
 // etagOf returns the ETag that S3 gives to content stored by upload. It detects change, and secures nothing.
 func etagOf(content []byte) string { return fmt.Sprintf(`"%x"`, md5.Sum(content)) }
 

@@ -36,11 +36,54 @@ func (u *Update) checkChangeSet(changes changeSet) error {
 				fmt.Sprintf("replace %s, and with it the %s of %s", id, etcdIdentity[resource.Type], resource.Group))
 		}
 	}
-	if surprises == nil {
+	if surprises != nil {
+		return fmt.Errorf("stopped with the stack unchanged: CloudFormation's change set would %s; "+
+			"look for a change to the stack that was made without holdfast", strings.Join(surprises, " and "))
+	}
+	return u.checkReplacements(changes)
+}
+
+// checkReplacements fails if CloudFormation would replace or delete, or says that it might, a resource for which
+// nobody has given leave. Under a gate, that takes its name or its group's. Otherwise the plan must have said so.
+func (u *Update) checkReplacements(changes changeSet) error {
+	var harms []string
+	names := slices.DeleteFunc(strings.Split(u.Permission(), ","), func(name string) bool { return name == "none" })
+	for _, id := range cfn.Keys(changes, nil) {
+		resource := u.before.Resources[id]
+		if resource == nil || resource.Type == cfn.AutoScalingGroup || !changes.replaces(id) {
+			continue
+		}
+		name := id
+		if slices.ContainsFunc(u.Plan.Groups, func(g plan.Group) bool { return g.Name == resource.Group }) {
+			name = resource.Group
+		}
+		if u.gate.permits(name) || u.gate.permits(id) || u.gate == nil && u.announced(id, name) {
+			continue
+		}
+		verb := "replace"
+		switch change := changes[id]; {
+		case change.Action == types.ChangeActionRemove:
+			verb = "delete"
+		case change.Replacement == types.ReplacementConditional:
+			verb = "possibly replace"
+		}
+		harms = append(harms, fmt.Sprintf("%s %s (%s)", verb, id, resource.Type))
+		if !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	if harms == nil {
 		return nil
 	}
-	return fmt.Errorf("stopped with the stack unchanged: CloudFormation's change set would %s; "+
-		"look for a change to the stack that was made without holdfast", strings.Join(surprises, " and "))
+	return fmt.Errorf("stopped with the stack unchanged: CloudFormation's change set would %s, which was not allowed; "+
+		"if that is meant, pass --allow-replace %s", strings.Join(harms, " and "), strings.Join(names, ","))
+}
+
+// announced tells whether the plan warned that a resource, which goes by name, would or might be replaced.
+func (u *Update) announced(id, name string) bool {
+	change := u.changes[id]
+	return change != nil && (change.Replaced || change.Uncertain || change.After == nil) ||
+		slices.ContainsFunc(u.Plan.Groups, func(g plan.Group) bool { return g.Name == name && g.Action == plan.Replace })
 }
 
 // changeSet holds CloudFormation's changes by logical ID.
@@ -54,13 +97,16 @@ func (c changeSet) whyNodesGo(id string, rolls bool) string {
 		return id + " is deleted"
 	case change.Replacement == types.ReplacementTrue:
 		return id + " is replaced"
+	case change.Replacement == types.ReplacementConditional && len(change.Details) == 0:
+		return id + " may be replaced"
 	}
 	for _, detail := range c[id].Details {
 		if detail.Target == nil {
 			continue
 		}
 		property := aws.ToString(detail.Target.Name)
-		recreates := detail.Target.RequiresRecreation == types.RequiresRecreationAlways
+		recreates := detail.Target.RequiresRecreation == types.RequiresRecreationAlways ||
+			detail.Target.RequiresRecreation == types.RequiresRecreationConditionally && !cfn.RollsInstances(property)
 		if (recreates || rolls && cfn.RollsInstances(property)) && c.takesEffect(detail) {
 			return property + " changes"
 		}

@@ -22,16 +22,17 @@ func (u *Update) check(ctx context.Context, before plan.Rendering) (err error) {
 	if u.after, err = cfn.Parse(u.release.Rendering.Stack); err != nil {
 		return fmt.Errorf("rendered/stack.json: %w", err)
 	}
-	if cfn.At(u.after.Sections, "Parameters", layout.RecordParameter) == nil ||
-		bytes.Count(u.release.Rendering.Stack, []byte(layout.RecordParameter)) < 2 {
-		return fmt.Errorf("the stack must have the parameter %s and a resource that uses it; "+
-			"put them back in stack-templates/stack.json.tmpl", layout.RecordParameter)
+	if err := u.release.checkParameter(u.after); err != nil {
+		return err
+	}
+	if err := u.checkImages(ctx); err != nil {
+		return err
 	}
 	if u.deployed == nil {
 		return u.release.Credentials.VerifyRoster(ctx)
 	}
-	changes := cfn.Diff(u.before, u.after)
-	if err := u.checkEtcdMembers(changes); err != nil {
+	u.changes = cfn.Diff(u.before, u.after)
+	if err := u.checkEtcdMembers(u.changes); err != nil {
 		return err
 	}
 	if err := u.checkKeys(); err != nil {
@@ -40,7 +41,27 @@ func (u *Update) check(ctx context.Context, before plan.Rendering) (err error) {
 	if err := u.checkRoster(ctx); err != nil {
 		return err
 	}
-	return u.checkInstances(ctx, changes)
+	return u.checkInstances(ctx, u.changes)
+}
+
+// Check refuses what Prepare would refuse in the release itself, whatever is deployed.
+func (r *Release) Check() error {
+	template, err := cfn.Parse(r.Rendering.Stack)
+	if err != nil {
+		return fmt.Errorf("rendered/stack.json: %w", err)
+	}
+	if _, err := r.template(); err != nil {
+		return err
+	}
+	return r.checkParameter(template)
+}
+
+func (r *Release) checkParameter(template *cfn.Template) error {
+	if cfn.At(template.Sections, "Parameters", layout.RecordParameter) == nil || bytes.Count(r.Rendering.Stack, []byte(layout.RecordParameter)) < 2 {
+		return fmt.Errorf("the stack must have the parameter %s and a resource that uses it; "+
+			"put them back in stack-templates/stack.json.tmpl", layout.RecordParameter)
+	}
+	return nil
 }
 
 // checkRoster decrypts only if tokens.csv or the roster differs from the deployed pair, which was checked in its turn.

@@ -45,7 +45,11 @@ func (s *Stack) Deployed(ctx context.Context) (*Deployment, error) {
 	if err := current.checkUsable(); err != nil {
 		s.notef("warning: %v", err)
 	}
-	return s.deployment(ctx, current)
+	deployed, err := s.deployment(ctx, current)
+	if err == nil {
+		s.guessSettings(ctx, deployed)
+	}
+	return deployed, err
 }
 
 func (s *Stack) deployment(ctx context.Context, current *state) (*Deployment, error) {
@@ -78,21 +82,29 @@ func (s *Stack) readRecord(ctx context.Context, url string) (*Deployment, error)
 		return nil, fmt.Errorf("%w: the stack's parameter %s was reset; "+
 			"run `holdfast update --allow-rollback` in a checkout of what is deployed", errNoRecord, layout.RecordParameter)
 	}
-	out, err := s.s3.GetObject(ctx, &s3.GetObjectInput{Bucket: &bucket, Key: &key})
+	content, err := s.get(ctx, bucket, key)
 	if hasCode(err, "NoSuchKey") {
 		return nil, fmt.Errorf("%w from %s; %s", errNoRecord, url, remedy)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("reading %s: %w", url, err)
-	}
-	defer out.Body.Close()
-	content, err := io.ReadAll(out.Body)
-	if err != nil {
-		return nil, fmt.Errorf("reading %s: %w", url, err)
+		return nil, err
 	}
 	deployed, err := parseRecord(object{key, content})
 	if err != nil {
 		return nil, fmt.Errorf("cannot use %s: %w; if it is damaged, delete it and %s", url, err, remedy)
 	}
+	deployed.bucket = bucket
 	return deployed, nil
+}
+
+func (s *Stack) get(ctx context.Context, bucket, key string) (content []byte, err error) {
+	out, err := s.s3.GetObject(ctx, &s3.GetObjectInput{Bucket: &bucket, Key: &key})
+	if err == nil {
+		defer out.Body.Close()
+		content, err = io.ReadAll(out.Body)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reading %s: %w", layout.URL(bucket, key), err)
+	}
+	return content, nil
 }

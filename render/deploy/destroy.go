@@ -41,7 +41,7 @@ func (s *Stack) PrepareDeletion(ctx context.Context) (*Deletion, error) {
 	case current.busy() && !d.Running && current.StackStatus != types.StackStatusCreateInProgress:
 		return nil, current.checkUsable()
 	case aws.ToBool(current.EnableTerminationProtection):
-		return nil, fmt.Errorf("the stack %s has termination protection; turn it off with `aws cloudformation "+
+		return nil, fmt.Errorf("the stack %s has termination protection; deploy `terminationProtection: false`, or run `aws cloudformation "+
 			"update-termination-protection --no-enable-termination-protection --stack-name %[1]s`", s.name)
 	}
 	volumes, err := s.resources(ctx, current, cfn.Volume)

@@ -3,7 +3,6 @@ package deploy
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -212,17 +211,9 @@ func (f *fleet) checkFound() error {
 }
 
 // instances reports on the nodes of a stack that has live delivery.
-func (s *Stack) instances(ctx context.Context, current *state) ([]InstanceStatus, error) {
+func (s *Stack) instances(ctx context.Context, current *state, deployed *Deployment) ([]InstanceStatus, error) {
 	if len(current.agents()) == 0 {
 		return nil, nil
-	}
-	deployed, err := s.readRecord(ctx, current.recordURL())
-	if errors.Is(err, errNoRecord) {
-		s.notef("warning: the instances cannot be judged: %v", err)
-		return nil, nil
-	}
-	if err != nil {
-		return nil, err
 	}
 	f, err := s.fleet(ctx, current, deployed.Rendering.LiveManifests, current.agents())
 	if err != nil {

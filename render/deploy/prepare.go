@@ -8,12 +8,9 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
-	"github.com/holdfast-k8s/holdfast/credentials"
 	"github.com/holdfast-k8s/holdfast/render/internal/cfn"
-	"github.com/holdfast-k8s/holdfast/render/internal/layout"
 	"github.com/holdfast-k8s/holdfast/render/plan"
 )
 
@@ -21,8 +18,13 @@ import (
 type Options struct {
 	// Create permits a stack that does not exist yet, and Modify one that does.
 	Create, Modify bool
-	// AllowRollback permits credentials that do not descend from the deployed ones.
+	// AllowRollback permits credentials and settings that do not descend from the deployed ones.
 	AllowRollback bool
+	// AllowBreaking permits what plan.Breaking refuses.
+	AllowBreaking bool
+	// CompleteRecord updates a stack that an older holdfast deployed even if nothing has changed, so that the bucket
+	// gets the settings and the copy of the project.
+	CompleteRecord bool
 
 	// UpgradeAgent deploys the local agent, where otherwise the stack keeps the one it has. That is looked for in
 	// AgentBinary, a file or a directory, and then in ProgramDir.
@@ -42,6 +44,10 @@ type Update struct {
 	stack   *Stack
 	release Release
 	options Options
+	// whole is the release's rendering before it was cut down to its targets.
+	whole plan.Rendering
+	// gate is nil unless Permit was called.
+	gate *gate
 	// current and deployed are nil if there is no stack yet.
 	current          *state
 	local, deployed  *Deployment
@@ -52,6 +58,7 @@ type Update struct {
 	// additions are new to the bucket. overwrites are bundles that the deployed template may point at.
 	additions, overwrites []object
 	before, after         *cfn.Template
+	changes               map[string]*cfn.Change
 	operation             *operation
 	// agents has the SHA-256 of the agents to deploy by architecture, and agentPrograms those that were read from disk.
 	agents        map[string]string
@@ -63,24 +70,20 @@ type Update struct {
 // Prepare plans a release and refuses one that is unsafe. It only reads. If the release is what is deployed, that
 // takes three calls.
 func (s *Stack) Prepare(ctx context.Context, release Release, options Options) (*Update, error) {
-	u := &Update{stack: s, release: release, options: options, bucket: s.bucket(release.Bucket, release.KeyPrefix)}
+	u := &Update{stack: s, release: release, whole: release.Rendering, options: options, bucket: s.bucket(release.Bucket, release.KeyPrefix)}
 	var err error
-	if u.local, err = release.deployment(); err != nil {
-		return nil, err
-	}
-	if u.record, err = u.local.record(release.KeyPrefix); err != nil {
-		return nil, fmt.Errorf("packing credentials/: %w", err)
-	}
-	if u.template, err = release.template(); err != nil {
-		return nil, err
-	}
-	u.current, err = s.existing(ctx)
-	switch {
+	switch u.current, err = s.existing(ctx); {
 	case errors.Is(err, ErrNoStack) && options.Create:
 	case errors.Is(err, ErrNoStack):
 		return nil, fmt.Errorf("%w; create it with `holdfast up`", err)
 	case err != nil:
 		return nil, err
+	}
+	if err := u.packRelease(ctx); err != nil {
+		return nil, err
+	}
+	switch {
+	case u.current == nil:
 	case u.current.advancing() && u.current.recordURL() == u.bucket.url(u.record.key):
 		if err := u.chooseAgents(); err != nil || !u.keepsAgents() {
 			return nil, cmp.Or(err, u.current.checkUsable())
@@ -92,7 +95,7 @@ func (s *Stack) Prepare(ctx context.Context, release Release, options Options) (
 	case !options.Modify:
 		return nil, fmt.Errorf("the stack %s exists already; change it with `holdfast update`", s.name)
 	default:
-		if err := u.readDeployed(ctx, options); err != nil {
+		if err := u.readDeployed(ctx); err != nil {
 			return nil, err
 		}
 	}
@@ -101,7 +104,10 @@ func (s *Stack) Prepare(ctx context.Context, release Release, options Options) (
 	if u.deployed != nil {
 		before = u.deployed.Rendering
 	}
-	if u.Plan, err = plan.Compare(before, release.Rendering); err != nil {
+	if u.Plan, err = plan.Compare(before, u.release.Rendering); err != nil {
+		return nil, err
+	}
+	if err := plan.Breaking(before, u.release.Rendering); err != nil && !options.AllowBreaking {
 		return nil, err
 	}
 	if err := u.chooseAgents(); err != nil {
@@ -120,15 +126,39 @@ func (s *Stack) Prepare(ctx context.Context, release Release, options Options) (
 			return nil, err
 		}
 	}
+	u.noteStackSettings()
 	return u, nil
 }
 
-func (u *Update) readDeployed(ctx context.Context, options Options) (err error) {
+// packRelease makes the record and the template that the deploy will store.
+func (u *Update) packRelease(ctx context.Context) (err error) {
+	if len(u.release.Targets) > 0 {
+		if err := u.narrow(ctx); err != nil {
+			return err
+		}
+	}
+	if u.local, err = u.release.deployment(); err != nil {
+		return err
+	}
+	if u.record, err = u.local.record(u.release.KeyPrefix); err != nil {
+		return fmt.Errorf("packing credentials/: %w", err)
+	}
+	u.template, err = u.release.template()
+	return err
+}
+
+func (u *Update) readDeployed(ctx context.Context) (err error) {
 	u.deployed = new(*u.local)
 	if url := u.current.recordURL(); url != u.bucket.url(u.record.key) {
-		u.changesStack = true
-		if u.deployed, err = u.predecessor(ctx, url, options.AllowRollback); err != nil {
+		if err := u.readPredecessor(ctx, url); err != nil {
 			return err
+		}
+		kept, err := u.keepDeployedRecord(url)
+		if err != nil {
+			return err
+		}
+		if u.changesStack = !kept; u.changesStack {
+			u.stack.guessSettings(ctx, u.deployed)
 		}
 	}
 	u.deployed.Rendering.Stack, err = u.stack.template(ctx, u.current)
@@ -136,27 +166,6 @@ func (u *Update) readDeployed(ctx context.Context, options Options) (err error) 
 		u.deployed.Rendering.Stack = u.release.Rendering.Stack // equal bytes spare the plan a second evaluation
 	}
 	return err
-}
-
-// predecessor reads the deployed record, and checks that the release may follow it.
-func (u *Update) predecessor(ctx context.Context, url string, allowRollback bool) (*Deployment, error) {
-	bucket, key := layout.SplitURL(url)
-	if home := layout.URL(bucket, string(layout.PrefixOfRecord(key))); bucket != "" && home != u.bucket.url(u.bucket.prefix) {
-		// Roles would lose the old prefix while groups that have not rolled yet still boot from it.
-		return nil, fmt.Errorf("s3URI cannot change once the cluster is deployed; set it back to %s",
-			strings.TrimSuffix(home, "/"+u.stack.name+"/"))
-	}
-	deployed, err := u.stack.readRecord(ctx, url)
-	if errors.Is(err, errNoRecord) && allowRollback {
-		return &Deployment{}, nil
-	}
-	if err != nil {
-		return nil, err
-	}
-	if err = deployed.CheckSuccessor(u.release.Credentials); errors.Is(err, credentials.ErrStale) && allowRollback {
-		return deployed, nil
-	}
-	return deployed, err
 }
 
 func (u *Update) findUploads(ctx context.Context) error {
@@ -168,15 +177,23 @@ func (u *Update) findUploads(ctx context.Context) error {
 	if err := u.bucket.listPage(ctx); err != nil {
 		return err
 	}
-	if !u.changesStack && !u.bucket.lacks(u.record) && !slices.ContainsFunc(bundles, u.bucket.lacks) {
+	project := u.local.index.Project
+	if !u.changesStack && !u.bucket.lacks(u.record) && !u.bucket.misses(project) && !slices.ContainsFunc(bundles, u.bucket.lacks) {
 		return nil
 	}
 	if err := u.bucket.listAll(ctx); err != nil {
 		return err
 	}
 
-	if _, exists := u.bucket.etags[u.record.key]; !exists {
+	if u.bucket.misses(u.record.key) {
 		u.additions = append(u.additions, u.record)
+	}
+	if u.bucket.misses(project) {
+		sealed, err := u.release.Project.sealed()
+		if err != nil {
+			return fmt.Errorf("sealing the copy of the project: %w", err)
+		}
+		u.additions = append(u.additions, object{project, sealed})
 	}
 	if u.changesStack && u.bucket.lacks(u.template) {
 		u.additions = append(u.additions, u.template)
@@ -196,31 +213,12 @@ func (u *Update) findUploads(ctx context.Context) error {
 
 // Pending tells whether Apply has anything to do. It can with an empty plan: ciphertext may have changed, or a
 // secret that no node holds.
-func (u *Update) Pending() bool { return u.changesStack || u.Uploads() > 0 }
+func (u *Update) Pending() bool {
+	return u.changesStack || u.Uploads() > 0 || !u.Running && u.protectionDiffers()
+}
 
 // Uploads returns how many objects Apply will write.
 func (u *Update) Uploads() int { return len(u.additions) + len(u.overwrites) }
 
-// Permit fails if the update replaces or deletes a group, or a resource outside the groups, that is not named.
-func (u *Update) Permit(names []string) error {
-	var refused []string
-	for name, action := range u.Plan.Disruptions() {
-		if !slices.Contains(names, name) {
-			refused = append(refused, string(action)+" "+name)
-		}
-	}
-	if refused == nil {
-		return nil
-	}
-	return fmt.Errorf("this update would %s, which --allow-replace does not allow; if that is meant, pass "+
-		"--allow-replace %s", strings.Join(refused, ", "), u.Permission())
-}
-
-// Permission returns the narrowest value of --allow-replace that permits the update.
-func (u *Update) Permission() string {
-	var names []string
-	for name := range u.Plan.Disruptions() {
-		names = append(names, name)
-	}
-	return cmp.Or(strings.Join(names, ","), "none")
-}
+// Deployed returns what the stack has now, or nil if there is none or the update is Running.
+func (u *Update) Deployed() *Deployment { return u.deployed }

@@ -1,14 +1,11 @@
 package deploy
 
 import (
-	"archive/tar"
 	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"maps"
 	"slices"
 	"strings"
@@ -39,6 +36,19 @@ type Release struct {
 	Credentials Credentials
 	// AgentArchitectures has "amd64" or "arm64" for each group that runs the agent.
 	AgentArchitectures map[string]string
+
+	// Targets, if set, limits the deploy to the groups that these words match. See plan.Select.
+	Targets []string
+	// Project, if set, is kept in the bucket for a recovery.
+	Project *ProjectCopy
+	// EverHad is as for plan.Undone, and may be nil.
+	EverHad func(key, value string) bool
+	// TerminationProtection and RoleARN are settings of the stack itself.
+	TerminationProtection bool
+	RoleARN               string
+
+	// heldBundles has the ETags of the deployed bundles of the groups that Targets leaves out.
+	heldBundles map[string]string
 }
 
 // Credentials is what a deploy needs of a *credentials.Store.
@@ -56,6 +66,9 @@ type Deployment struct {
 	Files map[string][]byte
 
 	index index
+	// bucket and prefix say where a deployment that was read from AWS has its objects.
+	bucket string
+	prefix layout.Prefix
 }
 
 // index is a record's deployment.json.
@@ -66,6 +79,8 @@ type index struct {
 	Bundles    map[string]string   `json:"bundles"`
 	KMSKeyARNs []string            `json:"kmsKeyArns"`
 	Lineage    credentials.Lineage `json:"lineage"`
+	// Project is the key of the ProjectCopy. An older holdfast stored none.
+	Project string `json:"project,omitempty"`
 }
 
 // object is something to keep in the bucket.
@@ -105,25 +120,13 @@ func (r *Release) deployment() (*Deployment, error) {
 	}
 	d := &Deployment{Rendering: r.Rendering, Files: files, index: index{
 		Format: recordFormat, Template: fingerprint.Of(r.Rendering.Stack), Lineage: r.Credentials.Lineage(),
-		Bundles: map[string]string{}, KMSKeyARNs: slices.Sorted(slices.Values(r.KMSKeyARNs)),
+		Bundles: map[string]string{}, KMSKeyARNs: slices.Sorted(slices.Values(r.KMSKeyARNs)), Project: r.projectKey(),
 	}}
+	maps.Copy(d.index.Bundles, r.heldBundles)
 	for key, content := range r.Bundles {
 		d.index.Bundles[key] = etagOf(content)
 	}
 	return d, nil
-}
-
-// CheckSuccessor fails, with credentials.ErrUnrelated or ErrStale, unless local descends from what is deployed.
-func (d *Deployment) CheckSuccessor(local Credentials) error {
-	switch err := local.DescendsFrom(d.index.Lineage); {
-	case errors.Is(err, credentials.ErrStale):
-		return fmt.Errorf("%w; pull what was deployed, or run `holdfast recover` if it was never pushed. "+
-			"To go back on purpose, pass --allow-rollback", err)
-	case err != nil:
-		return fmt.Errorf("%w; if this is a new cluster, give it another clusterName, and otherwise restore "+
-			"credentials/ from git or with `holdfast recover`", err)
-	}
-	return nil
 }
 
 // record returns the deployment as a tar file that depends on nothing but its content.
@@ -137,20 +140,8 @@ func (d *Deployment) record(keyPrefix string) (object, error) {
 		files[layout.RenderedDir+"/"+name] = content
 	}
 	maps.Copy(files, d.Files)
-	var archive bytes.Buffer
-	writer := tar.NewWriter(&archive)
-	for _, name := range slices.Sorted(maps.Keys(files)) {
-		if err := writer.WriteHeader(&tar.Header{Name: name, Mode: 0o644, Size: int64(len(files[name]))}); err != nil {
-			return object{}, err
-		}
-		if _, err := writer.Write(files[name]); err != nil {
-			return object{}, err
-		}
-	}
-	if err := writer.Close(); err != nil {
-		return object{}, err
-	}
-	return object{layout.Prefix(keyPrefix).Record(archive.Bytes()), archive.Bytes()}, nil
+	archive, err := pack(files)
+	return object{layout.Prefix(keyPrefix).Record(archive), archive}, err
 }
 
 // parseRecord reads a record, which the stack's parameter vouches for through the checksum in its key.
@@ -158,28 +149,22 @@ func parseRecord(record object) (*Deployment, error) {
 	if record.key != layout.PrefixOfRecord(record.key).Record(record.content) {
 		return nil, errors.New("its content does not match the checksum in its name")
 	}
-	d := &Deployment{Rendering: plan.Rendering{Manifests: map[string][]byte{}}, Files: map[string][]byte{}}
-	for archive := tar.NewReader(bytes.NewReader(record.content)); ; {
-		header, err := archive.Next()
-		if errors.Is(err, io.EOF) {
-			break
-		}
-		if err != nil {
-			return nil, err
-		}
-		content, err := io.ReadAll(archive)
-		if err != nil {
-			return nil, err
-		}
-		switch dir, name, _ := strings.Cut(header.Name, "/"); {
-		case !fs.ValidPath(header.Name):
-			return nil, fmt.Errorf("it holds the path %q", header.Name)
+	files, err := unpack(record.content)
+	if err != nil {
+		return nil, err
+	}
+	d := &Deployment{
+		Rendering: plan.Rendering{Manifests: map[string][]byte{}}, Files: map[string][]byte{},
+		prefix: layout.PrefixOfRecord(record.key),
+	}
+	for path, content := range files {
+		switch dir, name, _ := strings.Cut(path, "/"); {
 		case dir == indexName:
 			if err := json.Unmarshal(content, &d.index); err != nil {
 				return nil, err
 			}
 		case dir == credentials.Dir:
-			d.Files[header.Name] = content
+			d.Files[path] = content
 		case dir == layout.RenderedDir:
 			d.Rendering.Add(name, content)
 		}

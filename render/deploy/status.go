@@ -34,6 +34,9 @@ type Status struct {
 	Groups  []GroupStatus     `json:"groups"`
 	// Instances lists those in service, with live delivery only.
 	Instances []InstanceStatus `json:"instances,omitempty"`
+	// Deployed and Deployment are nil if the record cannot be read.
+	Deployed   *Summary    `json:"deployed,omitempty"`
+	Deployment *Deployment `json:"-"`
 }
 
 // GroupStatus counts the instances of a node group.
@@ -87,7 +90,16 @@ func (s *Stack) Status(ctx context.Context, wait bool) (*Status, error) {
 	slices.SortFunc(status.Groups, func(a, b GroupStatus) int {
 		return cmp.Or(layout.CompareRoles(a.Role, b.Role), cmp.Compare(a.Name, b.Name))
 	})
-	if status.Instances, err = s.instances(ctx, current); err != nil {
+	if status.Deployment, err = s.deployment(ctx, current); err != nil {
+		s.notef("warning: what is deployed is not known: %v", err)
+		status.Deployment = nil
+		return status, ctx.Err()
+	}
+	s.guessSettings(ctx, status.Deployment)
+	if status.Deployed, err = status.Deployment.summary(status.Groups); err != nil {
+		return nil, fmt.Errorf("reading %s: %w", status.Record, err)
+	}
+	if status.Instances, err = s.instances(ctx, current, status.Deployment); err != nil {
 		return nil, err
 	}
 	return status, nil

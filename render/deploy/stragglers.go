@@ -1,12 +1,10 @@
 package deploy
 
 import (
-	"archive/tar"
-	"bytes"
 	"context"
-	"io"
 
 	"github.com/holdfast-k8s/holdfast/fingerprint"
+	"github.com/holdfast-k8s/holdfast/render/internal/layout"
 	"github.com/holdfast-k8s/holdfast/render/manifest"
 	"github.com/holdfast-k8s/holdfast/render/plan"
 )
@@ -54,15 +52,10 @@ func (s *Stack) stragglers(ctx context.Context, current *state, deployed plan.Re
 
 // manifestIn returns a bundle's manifest if that has the given SHA-256, and otherwise nil.
 func manifestIn(bundle []byte, sum fingerprint.Fingerprint) manifest.Manifest {
-	archive := tar.NewReader(bytes.NewReader(bundle))
-	for header, err := archive.Next(); err == nil; header, err = archive.Next() {
-		if header.Name != "manifest" {
-			continue
-		}
-		if text, err := io.ReadAll(archive); err == nil && fingerprint.Of(text) == sum {
-			entries, _ := manifest.Parse(text) // one that cannot be read stays unknown
-			return entries
-		}
+	members, _ := unpack(bundle) // a damaged bundle has no manifest
+	if fingerprint.Of(members[layout.Manifest]) != sum {
+		return nil
 	}
-	return nil
+	entries, _ := manifest.Parse(members[layout.Manifest]) // one that cannot be read stays unknown
+	return entries
 }

@@ -10,8 +10,8 @@ import (
 
 // Cause is one reason for an action.
 type Cause struct {
-	// Kind is "asset" (a credential), "file" (a path on the node), "template" (the cloud-config itself), "setting"
-	// (a property), "resource" (by its logical ID) or "agent".
+	// Kind is "asset" (a credential), "file" (a path on the node), "template" (the cloud-config, or a template's
+	// path), "setting" (of cluster.yaml, or a property), "resource" (by its logical ID) or "agent".
 	Kind string `json:"kind"`
 	Name string `json:"name"`
 	// From and To are the values of a setting, if they are short. "none" stands for one that is not set.
@@ -25,6 +25,9 @@ type Cause struct {
 func (c Cause) String() string {
 	if c.From != "" || c.To != "" {
 		return c.Name + " " + c.From + " → " + c.To
+	}
+	if c.Kind == "asset" && (strings.HasPrefix(c.Detail, "+ ") || strings.HasPrefix(c.Detail, "- ")) {
+		return c.Name + ": " + c.Detail
 	}
 	return c.Name + " " + cmp.Or(c.Detail, "changed")
 }

@@ -17,7 +17,7 @@ func (c *comparison) group(name string) (Group, error) {
 	before, after := c.before.template.Resources[beforeID], c.after.template.Resources[afterID]
 	group := Group{
 		Name: name, Role: cmp.Or(after, before).Role, Action: None, Causes: []Cause{},
-		nodes: nodeCount(cmp.Or(before, after)),
+		nodes: sizeOf(cmp.Or(before, after)).String(), before: sizeOf(before), after: sizeOf(after),
 	}
 	switch {
 	case before == nil:
@@ -43,6 +43,7 @@ func (c *comparison) group(name string) (Group, error) {
 		case change.Replaced || launchChanged && after.ReplacesInstances():
 			group.Action = Replace
 		case launchChanged:
+			group.Alters = append(group.Alters, afterID)
 			e.add(Cause{Kind: "resource", Name: afterID, Detail: "has no UpdatePolicy, so only new nodes get this"})
 		}
 	}
@@ -50,29 +51,17 @@ func (c *comparison) group(name string) (Group, error) {
 	for _, id := range cfn.Keys(c.changes, nil) {
 		if change := c.changes[id]; c.owner(change) == name {
 			e.summarize(change)
+			if group.Action != Replace && actionOn(change).disrupts() {
+				group.Alters = append(group.Alters, id)
+			}
 		}
 	}
+	group.Shrinks = mayShrink(group.before, group.after, c.changes[afterID])
 	if group.Action == None && len(e.causes) > 0 {
 		group.Action = Update
 	}
 	group.Causes = append(group.Causes, e.causes...)
 	return group, e.err
-}
-
-func nodeCount(group *cfn.Resource) string {
-	low, high := cfn.Text(group.Properties["MinSize"]), cfn.Text(group.Properties["MaxSize"])
-	if desired := cfn.Text(group.Properties["DesiredCapacity"]); desired != "" {
-		low, high = desired, desired
-	}
-	switch {
-	case low == "" || high == "":
-		return "all nodes"
-	case low != high:
-		return low + "–" + high + " nodes"
-	case low == "1":
-		return "1 node"
-	}
-	return low + " nodes"
 }
 
 // explanation collects the causes of one group's change.

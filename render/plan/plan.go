@@ -33,6 +33,14 @@ const (
 	Delete Action = "delete"
 )
 
+// Disruptions also yields these two, for a group whose own action is Update.
+const (
+	// Shrink lowers a group's size, which terminates instances.
+	Shrink Action = "shrink"
+	// Alter replaces or deletes one of a group's other resources, or changes what its future instances launch from.
+	Alter Action = "alter"
+)
+
 func (a Action) disrupts() bool { return a == Replace || a == Delete }
 
 // Plan is the difference between two renderings.
@@ -47,6 +55,13 @@ type Plan struct {
 	Roster []tokens.RosterChange `json:"roster,omitempty"`
 	// Pending lists the changed credentials that no node holds.
 	Pending []Cause `json:"pending,omitempty"`
+	// Settings lists the changed settings and templates, if both sides list theirs.
+	Settings []Cause `json:"settings,omitempty"`
+	// Totals adds up the groups' Nodes.
+	Totals Nodes `json:"totals"`
+
+	// unnamed are the Settings that no line shows as a cause.
+	unnamed []Cause
 }
 
 // Group is what happens to one node group.
@@ -59,9 +74,18 @@ type Group struct {
 	// the action Update only.
 	Live     bool     `json:"live,omitempty"`
 	Restarts []string `json:"restarts,omitzero"`
+	// Nodes counts the instances that come and go.
+	Nodes Nodes `json:"nodes,omitzero"`
+	// Shrinks says that the group stays, with a size that may terminate instances.
+	Shrinks bool `json:"shrinks,omitempty"`
+	// Alters lists, by logical ID, what makes the group's action count as Alter.
+	Alters []string `json:"alters,omitempty"`
 
 	// nodes is the group's size in words.
-	nodes string
+	nodes         string
+	before, after size
+	// implied are the causes that another one accounts for, which the printed plan leaves out.
+	implied []Cause
 }
 
 // Resource is a change to a resource outside the node groups, or to a section of the template such as Outputs.
@@ -71,6 +95,8 @@ type Resource struct {
 	Type   string  `json:"type,omitempty"`
 	Action Action  `json:"action"`
 	Causes []Cause `json:"causes"`
+
+	implied []Cause
 }
 
 // Lines is the difference between two short texts.
@@ -104,6 +130,7 @@ func Compare(before, after Rendering) (*Plan, error) {
 		p.Changed = p.Changed || group.Action != None
 	}
 	slices.SortStableFunc(p.Groups, func(a, b Group) int { return layout.CompareRoles(a.Role, b.Role) })
+	p.count()
 	if len(before.Stack) == 0 {
 		p.Changed = len(after.Stack) > 0
 		return p, nil
@@ -115,7 +142,12 @@ func Compare(before, after Rendering) (*Plan, error) {
 		if p.Roster, err = tokens.CompareRosters(before.Roster, after.Roster); err != nil {
 			return nil, err
 		}
+	} else {
+		for _, step := range after.History.without(before.History) {
+			p.Roster = append(p.Roster, step.Users...)
+		}
 	}
+	c.nameReasons(p)
 	p.Changed = p.Changed || len(p.Resources) > 0 || p.Keyring != nil || len(p.Roster) > 0
 	return p, nil
 }
@@ -146,13 +178,27 @@ func (p *Plan) Replace(name string, cause Cause) {
 			return other.Kind == cause.Kind && other.Name == cause.Name
 		}), cause)
 	}
+	p.count()
 }
 
-// Disruptions yields each group, and each resource outside the groups, that is replaced or deleted.
+// Disruption returns the worst that happens to a group, or None if it is harmless.
+func (g Group) Disruption() Action {
+	switch {
+	case g.Action.disrupts():
+		return g.Action
+	case g.Shrinks:
+		return Shrink
+	case len(g.Alters) > 0:
+		return Alter
+	}
+	return None
+}
+
+// Disruptions yields each group that has one, and each resource outside the groups that is replaced or deleted.
 func (p *Plan) Disruptions() iter.Seq2[string, Action] {
 	return func(yield func(string, Action) bool) {
 		for _, group := range p.Groups {
-			if group.Action.disrupts() && !yield(group.Name, group.Action) {
+			if action := group.Disruption(); action != None && !yield(group.Name, action) {
 				return
 			}
 		}
@@ -202,7 +248,7 @@ func (c *comparison) resources() []Resource {
 	var resources []Resource
 	for _, id := range cfn.Keys(c.changes, nil) {
 		if change := c.changes[id]; c.owner(change) == "" {
-			resources = append(resources, Resource{id, change.Resource().Type, actionOn(change), settings(change)})
+			resources = append(resources, Resource{Name: id, Type: change.Resource().Type, Action: actionOn(change), Causes: settings(change)})
 		}
 	}
 	before, after := c.before.template.Sections, c.after.template.Sections

@@ -54,12 +54,12 @@ func text(t *testing.T, p *plan.Plan) string {
 	return out.String()
 }
 
-// changed returns the plan's lines without those of unchanged groups and without alignment.
+// changed returns the plan's lines without those of unchanged groups, the totals and alignment.
 func changed(t *testing.T, p *plan.Plan) []string {
 	t.Helper()
 	var lines []string
 	for line := range strings.Lines(text(t, p)) {
-		if !strings.HasSuffix(line, "unchanged\n") {
+		if !strings.HasSuffix(line, "unchanged\n") && line != "\n" && !strings.HasPrefix(line, "Nodes") {
 			lines = append(lines, strings.Join(strings.Fields(line), " "))
 		}
 	}
@@ -164,9 +164,9 @@ func TestFormattingIsNoChange(t *testing.T) {
 func TestJSON(t *testing.T) {
 	encoded, err := json.Marshal(compare(t, rendering(t, "a"), rendering(t, "b")))
 	require.NoError(t, err)
-	assert.JSONEq(t, `{"changed": true, "groups": [
+	assert.JSONEq(t, `{"changed": true, "totals": {"replaced": 3, "added": 0, "removed": 0}, "groups": [
 		{"name": "etcd-0", "role": "etcd", "action": "none", "causes": []},
-		{"name": "controller", "role": "controller", "action": "replace",
+		{"name": "controller", "role": "controller", "action": "replace", "nodes": {"replaced": 3, "added": 0, "removed": 0},
 		 "causes": [{"kind": "asset", "name": "tokens.csv"}]},
 		{"name": "Bastion", "role": "", "action": "none", "causes": []},
 		{"name": "web", "role": "worker", "action": "none", "causes": []}]}`, string(encoded))
@@ -209,6 +209,8 @@ keyring changed:
 
 held by no node:
   etcd-ca-key.pem edited, not sealed yet
+
+Nodes, at most: 5 replaced, 0 added, 0 removed.
 `, text(t, p))
 
 	var comment strings.Builder
@@ -264,5 +266,8 @@ func Example() {
 	if err != nil {
 		fmt.Println(err)
 	}
-	// Output: web   update in place   maxSize 5 → 8
+	// Output:
+	// web   update in place   maxSize 5 → 8
+	//
+	// Nodes: 0 replaced, 0 added, 0 removed.
 }

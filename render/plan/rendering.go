@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path"
+	"strings"
 
 	"github.com/holdfast-k8s/holdfast/render/internal/layout"
 	"github.com/holdfast-k8s/holdfast/render/manifest"
@@ -22,6 +23,11 @@ type Rendering struct {
 	// Stragglers are the running instances that do not hold their group's live manifest. Only a rendering that was
 	// read from a cluster has any.
 	Stragglers []Straggler
+	// Inputs is what it was made from, and History how the settings came to be that.
+	Inputs  Inputs
+	History History
+	// Held has the earlier inputs of each group that Select left as it was. See InputsOf.
+	Held map[string]Inputs
 }
 
 // Straggler is an instance that has not installed its group's live manifest.
@@ -63,7 +69,14 @@ func (r *Rendering) SetLiveManifest(group string, text []byte) {
 
 // Files returns all of the rendering but its stack, by path below rendered/.
 func (r Rendering) Files() map[string][]byte {
-	files := map[string][]byte{layout.Keyring: r.Keyring}
+	files := r.Inputs.files()
+	files[layout.Keyring] = r.Keyring
+	for name, step := range r.History {
+		files[layout.HistoryPrefix+name] = indented(step)
+	}
+	if r.Held != nil {
+		files[layout.Held] = indented(r.Held)
+	}
 	if r.Roster != nil {
 		files[layout.Roster] = r.Roster
 	}
@@ -83,6 +96,21 @@ func (r *Rendering) Add(name string, content []byte) {
 		r.Keyring = content
 	case name == layout.Roster:
 		r.Roster = content
+	case name == layout.Settings:
+		r.Inputs.Settings = decoded[Settings](content)
+	case name == layout.Credentials:
+		inputs := decoded[Inputs](content)
+		r.Inputs.Lineage, r.Inputs.Certificates = inputs.Lineage, inputs.Certificates
+	case name == layout.Held:
+		r.Held = decoded[map[string]Inputs](content)
+	case strings.HasPrefix(name, layout.HistoryPrefix):
+		// A damaged file is no step.
+		if step := decoded[Step](content); step.Follows != "" {
+			if r.History == nil {
+				r.History = History{}
+			}
+			r.History[strings.TrimPrefix(name, layout.HistoryPrefix)] = step
+		}
 	case file == layout.Manifest:
 		if r.Manifests == nil {
 			r.Manifests = map[string][]byte{}
@@ -95,20 +123,43 @@ func (r *Rendering) Add(name string, content []byte) {
 
 // Load reads a rendered/ directory. Its error matches fs.ErrNotExist if there is no stack.json.
 func Load(dir fs.FS) (Rendering, error) {
-	r := Rendering{Manifests: map[string][]byte{}}
-	var err error
-	if r.Stack, err = fs.ReadFile(dir, layout.Stack); err != nil {
+	stack, err := fs.ReadFile(dir, layout.Stack)
+	if err != nil {
 		return Rendering{}, err
 	}
-	for _, pattern := range []string{layout.Keyring, layout.Roster, "*/" + layout.Manifest, "*/" + layout.LiveManifest} {
+	r, err := LoadInputs(dir)
+	if err != nil {
+		return Rendering{}, err
+	}
+	r.Stack, r.Manifests = stack, map[string][]byte{}
+	if err := r.addAll(dir, layout.Keyring, layout.Roster, "*/"+layout.Manifest, "*/"+layout.LiveManifest); err != nil {
+		return Rendering{}, err
+	}
+	return r, nil
+}
+
+// LoadInputs reads only the Inputs and the History of a rendered/ directory, which need not exist.
+func LoadInputs(dir fs.FS) (r Rendering, err error) {
+	err = r.addAll(dir, layout.Settings, layout.Credentials, layout.HistoryPrefix+"*")
+	if r.Inputs.Settings == nil && r.History == nil {
+		r.Inputs.GuessSettings(func(group, path string) []byte {
+			content, _ := fs.ReadFile(dir, group+"/"+layout.NodeFiles+path) // an edited template may put it elsewhere
+			return content
+		})
+	}
+	return r, err
+}
+
+func (r *Rendering) addAll(dir fs.FS, patterns ...string) error {
+	for _, pattern := range patterns {
 		names, _ := fs.Glob(dir, pattern) // only a malformed pattern is an error
 		for _, name := range names {
 			content, err := fs.ReadFile(dir, name)
 			if err != nil {
-				return Rendering{}, err
+				return err
 			}
 			r.Add(name, content)
 		}
 	}
-	return r, nil
+	return nil
 }

@@ -2,8 +2,11 @@ package plan
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
+	"regexp"
+	"slices"
 	"strings"
 	"text/tabwriter"
 )
@@ -14,7 +17,7 @@ type row struct {
 	disruptive        bool
 }
 
-// WriteText prints one line for each group, then one for each change outside the groups.
+// WriteText prints one line for each group, then one for each change outside the groups, and last the totals.
 func (p *Plan) WriteText(w io.Writer) error {
 	var aligned bytes.Buffer
 	table := tabwriter.NewWriter(&aligned, 0, 0, 3, ' ', 0)
@@ -31,7 +34,7 @@ func (p *Plan) WriteText(w io.Writer) error {
 	for _, note := range p.notes() {
 		fmt.Fprintf(&text, "\n%s:\n  %s\n", note.title, strings.Join(note.lines, "\n  "))
 	}
-	_, err := io.WriteString(w, text.String())
+	_, err := io.WriteString(w, text.String()+p.lastLine())
 	return err
 }
 
@@ -49,8 +52,15 @@ func (p *Plan) WriteMarkdown(w io.Writer) error {
 		// No line of an indented block can close it, whatever a user is called.
 		fmt.Fprintf(&text, "\n%s:\n\n    %s\n", note.title, strings.Join(note.lines, "\n    "))
 	}
-	_, err := io.WriteString(w, text.String())
+	_, err := io.WriteString(w, text.String()+p.lastLine())
 	return err
+}
+
+func (p *Plan) lastLine() string {
+	if !p.Changed {
+		return ""
+	}
+	return "\n" + p.Totals.String() + "\n"
 }
 
 // WriteMarkdownDiff prints a result of TextDiff, folded away, to follow WriteMarkdown.
@@ -73,11 +83,14 @@ var escape = strings.NewReplacer(
 func (p *Plan) headline() string {
 	names := map[Action][]string{}
 	for _, group := range p.Groups {
-		names[group.Action] = append(names[group.Action], group.Name)
+		names[group.Disruption()] = append(names[group.Disruption()], group.Name)
 	}
 	var sentences []string
 	if names[Replace] != nil {
 		sentences = append(sentences, "Replaces the nodes of "+strings.Join(names[Replace], ", ")+".")
+	}
+	if names[Shrink] != nil {
+		sentences = append(sentences, "Removes nodes of "+strings.Join(names[Shrink], ", ")+".")
 	}
 	if names[Delete] != nil {
 		sentences = append(sentences, "Deletes "+strings.Join(names[Delete], ", ")+".")
@@ -93,28 +106,42 @@ func (p *Plan) headline() string {
 
 func (p *Plan) rows() []row {
 	var rows []row
-	add := func(name string, action Action, object string, causes []Cause) {
-		words := map[Action]string{None: "unchanged", Update: "update in place"}[action]
-		if words == "" {
-			words = strings.TrimSpace(string(action) + " " + object)
-		}
-		rows = append(rows, row{name, words, describe(causes), action.disrupts()})
-	}
 	for _, group := range p.Groups {
-		add(group.Name, group.Action, group.nodes, group.Causes)
+		r := row{group.Name, words(group.Action, group.nodes), describe(group.Causes, group.implied), group.Disruption() != None}
 		if group.Live {
-			rows[len(rows)-1].deliver(group)
+			r.deliver(group)
 		}
+		switch {
+		case group.Shrinks && group.Action == Update && !group.Live:
+			r.action = group.removal()
+		case group.Shrinks:
+			r.action += ", " + group.removal()
+		}
+		rows = append(rows, r)
 	}
-	for _, resource := range p.Resources {
-		add(resource.Name, resource.Action, "", resource.Causes)
+	for _, r := range p.Resources {
+		rows = append(rows, row{r.Name, words(r.Action, ""), describe(r.Causes, r.implied), r.Action.disrupts()})
 	}
 	return rows
 }
 
-// describe keeps a line readable when hundreds of files change. The JSON form lists them all.
-func describe(causes []Cause) string {
+func words(action Action, object string) string {
+	return cmp.Or(map[Action]string{None: "unchanged", Update: "update in place"}[action], strings.TrimSpace(string(action)+" "+object))
+}
+
+var longDigest = regexp.MustCompile(`\b([0-9a-f]{12})[0-9a-f]{52}\b|\b(age1[0-9a-z]{12})[0-9a-z]{46}\b`)
+
+// shorten cuts digests and age keys to a length that still tells them apart. The JSON form has them whole.
+func shorten(text string) string { return longDigest.ReplaceAllString(text, "$1$2…") }
+
+// Describe returns causes as a plan's line has them.
+func Describe(causes []Cause) string { return describe(causes, nil) }
+
+// describe leaves out the implied causes, and keeps a line readable when hundreds of files change. The JSON form lists
+// them all.
+func describe(causes, implied []Cause) string {
 	const shown = 12
+	causes = slices.DeleteFunc(slices.Clone(causes), func(c Cause) bool { return slices.Contains(implied, c) })
 	var parts []string
 	for i, cause := range causes {
 		if i == shown {
@@ -123,7 +150,7 @@ func describe(causes []Cause) string {
 		}
 		parts = append(parts, cause.String())
 	}
-	return strings.Join(parts, ", ")
+	return shorten(strings.Join(parts, ", "))
 }
 
 // note is a list under the table.
@@ -141,6 +168,9 @@ func (p *Plan) notes() []note {
 		notes = append(notes, note{"keyring changed", append(
 			prefixed("-", p.Keyring.Removed), prefixed("+", p.Keyring.Added)...)})
 	}
+	if len(p.unnamed) > 0 {
+		notes = append(notes, note{"also changed", prefixed("", p.unnamed)})
+	}
 	if len(p.Pending) > 0 {
 		notes = append(notes, note{"held by no node", prefixed("", p.Pending)})
 	}
@@ -150,7 +180,7 @@ func (p *Plan) notes() []note {
 func prefixed[T any](prefix string, items []T) []string {
 	lines := make([]string, len(items))
 	for i, item := range items {
-		lines[i] = prefix + fmt.Sprint(item)
+		lines[i] = prefix + shorten(fmt.Sprint(item))
 	}
 	return lines
 }

@@ -3,11 +3,8 @@ package project
 import (
 	"context"
 	"fmt"
-	"io/fs"
-	"path"
 	"path/filepath"
 
-	"github.com/holdfast-k8s/holdfast/credentials"
 	"github.com/holdfast-k8s/holdfast/render/config"
 )
 
@@ -23,10 +20,7 @@ func Create(ctx context.Context, dir string, clusterYAML []byte, options Options
 			return fmt.Errorf("%s exists, and is never overwritten; edit it, or choose another --dir", filepath.Join(dir, config.FileName))
 		}
 		w.queue(config.FileName, clusterYAML)
-		w.queue(config.SchemaFileName, config.Schema())
-		if !w.exists(".gitignore") {
-			w.queue(".gitignore", []byte("/"+ExportedDir+"/\n"))
-		}
+		queueScaffolding(w)
 		if fill == nil {
 			return nil
 		}
@@ -41,44 +35,10 @@ func Create(ctx context.Context, dir string, clusterYAML []byte, options Options
 	})
 }
 
-// Restore writes files, as credentials.Store.Committed returned them, into the credentials/ of the project in dir,
-// whatever state that is in. It returns the paths that changed. If any of them exists, it first asks confirm, since
-// what is there may be a change that was never deployed. Other sealed files and certificates go; plaintext stays.
-func Restore(ctx context.Context, dir string, files map[string][]byte, confirm func(overwritten []string) error) ([]string, error) {
-	w, err := openWorkspace(ctx, dir, true, nil)
-	if err != nil {
-		return nil, err
+// queueScaffolding queues the files that a new project gets besides its settings.
+func queueScaffolding(w *workspace) {
+	w.queue(config.SchemaFileName, config.Schema())
+	if !w.exists(".gitignore") {
+		w.queue(".gitignore", []byte("/"+ExportedDir+"/\n"))
 	}
-	defer w.lock.Close()
-	for name, data := range files {
-		if !fs.ValidPath(name) || path.Dir(name) != credentials.Dir {
-			return nil, fmt.Errorf("the backup holds %q, which is outside %s/; it was not written by holdfast", name, credentials.Dir)
-		}
-		// The user may have added to .gitattributes.
-		if path.Base(name) != ".gitattributes" || !w.exists(name) {
-			w.queue(name, data)
-		}
-	}
-	present, err := fs.Glob(w.files, credentials.Dir+"/*")
-	if err != nil {
-		return nil, err
-	}
-	for _, name := range present {
-		if _, deployed := files[name]; !deployed && credentials.SafeToCommit(name) {
-			w.queueRemoval(name)
-		}
-	}
-	changed := w.queuedPaths()
-	var overwritten []string
-	for _, name := range changed {
-		if w.exists(name) {
-			overwritten = append(overwritten, name)
-		}
-	}
-	if len(overwritten) > 0 {
-		if err := confirm(overwritten); err != nil {
-			return nil, err
-		}
-	}
-	return changed, w.commit()
 }

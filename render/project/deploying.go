@@ -1,12 +1,15 @@
 package project
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/holdfast-k8s/holdfast/render/config"
 	"github.com/holdfast-k8s/holdfast/render/deploy"
+	"github.com/holdfast-k8s/holdfast/render/internal/layout"
 	"github.com/holdfast-k8s/holdfast/render/plan"
 )
 
@@ -16,6 +19,8 @@ type DeployRequest struct {
 	// Gated limits what may be replaced or removed to AllowReplace, which may be empty. See deploy.Update.Permit.
 	Gated        bool
 	AllowReplace []string
+	// Targets, if set, limits the deploy to some groups. See plan.Select.
+	Targets []string
 	// Show, if set, receives the plan before anything is written.
 	Show func(*plan.Plan) error
 	// Confirm, if set, is asked about a pending update that is not Gated. Its error stops the deploy.
@@ -88,12 +93,44 @@ func (d Directory) prepare(ctx context.Context, p *Project, request DeployReques
 	if err != nil {
 		return nil, err
 	}
+	release.Targets, release.EverHad = p.targets(request.Targets), p.everHad(ctx)
 	update, err := stack.Prepare(ctx, release, request.Options)
 	if err != nil {
 		return nil, err
 	}
+	if err := p.nameReturningUsers(ctx, update); err != nil {
+		return nil, err
+	}
+	if update.Deployed() == nil && !update.Running {
+		p.warnOfFirstChoices()
+	}
 	// This comes last, so that no one is told to reissue certificates for a setting that cannot change.
 	return update, result.CheckIssued()
+}
+
+// targets returns nil for words that mean the whole stack.
+func (p *Project) targets(words []string) []string {
+	isAll := func(pool config.NodePool) bool { return pool.Name == plan.All }
+	if len(words) == 0 || slices.Contains(words, plan.All) && !slices.ContainsFunc(p.Config.Worker.NodePools, isAll) {
+		return nil
+	}
+	return words
+}
+
+// warnOfFirstChoices names what is easy to choose before the first deploy, and hard to change after it.
+func (p *Project) warnOfFirstChoices() {
+	if p.Config.Etcd.Count == 1 {
+		p.notef("Warning: with one etcd member, the API is down whenever that member is replaced or fails, and etcd.count is " +
+			"hard to change later. For production, set it to 3 now.")
+	}
+	zones := map[string]bool{}
+	for _, subnet := range p.Config.SubnetsFor(p.Config.Etcd.Subnets) {
+		zones[subnet.AvailabilityZone] = true
+	}
+	if len(zones) == 1 {
+		p.notef("Warning: etcd is in one zone, so the cluster fails with that zone, and a member cannot move later. " +
+			"For production, give it three zones now, with availabilityZones or subnets.")
+	}
 }
 
 // agree shows the plan, and fails unless the gate or the caller lets it go ahead.
@@ -103,34 +140,44 @@ func (p *Project) agree(update *deploy.Update, request DeployRequest) error {
 			return err
 		}
 	}
-	if !update.Pending() {
+	if update.Running {
 		return nil
 	}
-	if !update.Plan.Changed {
-		p.notef("No node changes, but the bucket lacks this checkout's sealed files.")
+	if update.Pending() && !update.Plan.Changed {
+		p.notef("No node changes, but the bucket lacks this checkout's sealed files or settings.")
 	}
 	switch {
 	case request.Gated:
 		return update.Permit(request.AllowReplace)
-	case request.Confirm != nil:
+	case request.Confirm != nil && update.Pending():
 		return request.Confirm(p.Config, update)
 	}
 	return nil
 }
 
-// Export renders the project, and writes to exported/ what Deploy would upload. It refuses the certificates that
-// Deploy refuses.
-func (d Directory) Export(ctx context.Context) error {
+// Export renders the project, and writes to exported/ what Deploy would upload. It refuses whatever Deploy refuses
+// without looking at AWS, with rendered/ in the place of the stack. Only CheckDeployable does not apply, since an export
+// also serves machines outside EC2.
+func (d Directory) Export(ctx context.Context, options deploy.Options) error {
 	return d.Edit(ctx, func(p *Project) error {
 		result, err := p.RenderStack(ctx, nil)
 		if err != nil {
 			return err
 		}
-		if _, err := p.Release(result); err != nil {
+		release, err := p.Release(result)
+		if err != nil {
 			return err
 		}
-		if err := result.CheckIssued(); err != nil {
+		if !options.AllowBreaking {
+			err = p.checkBreaking(result)
+		}
+		if err := cmp.Or(err, release.Check(), result.CheckIssued()); err != nil {
 			return err
+		}
+		if roster := result.Rendering.Roster; roster != nil && !p.workspace.holds(RenderedDir+"/"+layout.Roster, roster) {
+			if err := p.Credentials.VerifyRoster(ctx); err != nil {
+				return err
+			}
 		}
 		return p.Export(result)
 	})

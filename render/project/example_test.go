@@ -40,4 +40,6 @@ func ExampleEdit() {
 	// Output:
 	// etcd-0       unchanged
 	// controller   replace 1 node   tokens.csv added
+	//
+	// Nodes: 1 replaced, 0 added, 0 removed.
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/holdfast-k8s/holdfast/credentials"
+	"github.com/holdfast-k8s/holdfast/credentials/keyring"
 	"github.com/holdfast-k8s/holdfast/render/config"
 	"github.com/holdfast-k8s/holdfast/render/deploy"
 )
@@ -59,7 +60,9 @@ func (p *Project) Release(result *Result) (deploy.Release, error) {
 	release := deploy.Release{
 		Rendering: result.Rendering, Bucket: p.Config.Bucket(), KeyPrefix: p.Config.KeyPrefix(),
 		Bundles: map[string][]byte{}, KMSKeyARNs: p.Credentials.Keyring().KMSKeyARNs(), Credentials: p.Credentials,
-		AgentArchitectures: map[string]string{},
+		AgentArchitectures:    map[string]string{},
+		Project:               &deploy.ProjectCopy{Recipient: p.Credentials.Keyring().Keys[keyring.Operator].Recipient, Files: p.sources},
+		TerminationProtection: p.Config.TerminationProtection, RoleARN: p.Config.CloudFormation.RoleARN,
 	}
 	for _, group := range result.Output.Groups {
 		bundle, err := group.Bundle(p.Credentials)

@@ -2,6 +2,7 @@ package project
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/holdfast-k8s/holdfast/credentials"
 	"github.com/holdfast-k8s/holdfast/render/plan"
@@ -13,6 +14,10 @@ type RenderRequest struct {
 	Generate *credentials.GenerateOptions
 	// AcceptPlaintext names plaintext files to seal even though they might be older than the sealed ones.
 	AcceptPlaintext []string
+	// AllowBreaking permits what plan.Breaking refuses.
+	AllowBreaking bool
+	// Supersede, if set, names an earlier git commit whose changes the project undoes on purpose.
+	Supersede string
 }
 
 // Rendered is what a render found.
@@ -32,26 +37,40 @@ func (d Directory) RenderStack(ctx context.Context, request RenderRequest) (rend
 				return err
 			}
 		}
-		if rendered.Result, err = p.RenderStack(ctx, request.AcceptPlaintext); err == nil {
-			rendered.Plan = p.PlanFromRendered(rendered.Result)
+		if request.Supersede != "" {
+			if rendered, err = p.supersede(ctx, request.Supersede); err != nil {
+				return fmt.Errorf("--supersede %s: %w", request.Supersede, err)
+			}
+			return nil
 		}
-		return err
+		if rendered.Result, err = p.RenderStack(ctx, request.AcceptPlaintext); err != nil {
+			return err
+		}
+		return p.planRendered(&rendered, request)
 	})
 	return rendered, err
 }
 
-// CheckStack says what RenderStack would change. It writes nothing and needs no key.
-func (d Directory) CheckStack(ctx context.Context) (rendered Rendered, err error) {
+// CheckStack says what RenderStack would change. It writes nothing and needs no key, and of the request it
+// reads only AllowBreaking.
+func (d Directory) CheckStack(ctx context.Context, request RenderRequest) (rendered Rendered, err error) {
 	err = d.Read(ctx, func(p *Project) (err error) {
 		if rendered.Result, err = p.Preview(); err != nil {
 			return err
 		}
-		if rendered.Stale, err = p.StalePaths(rendered.Result); err == nil {
-			rendered.Plan = p.PlanFromRendered(rendered.Result)
+		if rendered.Stale, err = p.StalePaths(rendered.Result); err != nil {
+			return err
 		}
-		return err
+		return p.planRendered(&rendered, request)
 	})
 	return rendered, err
+}
+
+func (p *Project) planRendered(rendered *Rendered, request RenderRequest) error {
+	if rendered.Plan = p.PlanFromRendered(rendered.Result); request.AllowBreaking {
+		return nil
+	}
+	return p.checkBreaking(rendered.Result)
 }
 
 // RenderCredentials creates the credentials that never existed, reissues certificates whose settings changed, and

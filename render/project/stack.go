@@ -35,6 +35,9 @@ type Result struct {
 	Pending []credentials.Pending
 	// Warnings are about settings and credentials that work, but will hurt.
 	Warnings []string
+
+	// unlisted says that the Rendering's Inputs are not to be written to rendered/.
+	unlisted bool
 }
 
 // Preview renders the project as it is sealed now. It needs no key and queues no credential.
@@ -69,8 +72,10 @@ func (p *Project) Preview() (*Result, error) {
 			result.Rendering.SetLiveManifest(g.Name, g.LiveManifest.LiveBytes())
 		}
 	}
-	result.Rendering.Roster, err = p.Credentials.Roster()
-	return result, err
+	if result.Rendering.Roster, err = p.Credentials.Roster(); err != nil {
+		return nil, err
+	}
+	return result, p.describeInputs(result)
 }
 
 // PlanFrom returns what deploying the result over before would do, pending changes included.
@@ -126,14 +131,23 @@ func (p *Project) RenderStack(ctx context.Context, acceptPlaintext []string) (*R
 	return result, p.queueRendered(result)
 }
 
-func (p *Project) queueRendered(result *Result) error {
-	files := result.Output.Files()
-	maps.Copy(files, result.Rendering.Files())
+// renderedFiles returns the content of rendered/, by path.
+func (r *Result) renderedFiles() map[string][]byte {
+	files := r.Output.Files()
+	maps.Copy(files, r.Rendering.Files())
 	files[".gitignore"] = []byte(keepInGit)
+	if r.unlisted {
+		delete(files, layout.Settings)
+		delete(files, layout.Credentials)
+	}
+	return files
+}
+
+func (p *Project) queueRendered(result *Result) error {
 	if name := RenderedDir + "/" + layout.Roster; result.Rendering.Roster == nil && p.workspace.exists(name) {
 		p.workspace.queueRemoval(name)
 	}
-	return p.workspace.queueTree(RenderedDir, files)
+	return p.workspace.queueTree(RenderedDir, result.renderedFiles())
 }
 
 // StalePaths returns the files that RenderStack would change, as far as that can be told without a key.
@@ -145,8 +159,10 @@ func (p *Project) StalePaths(result *Result) ([]string, error) {
 }
 
 // Rendered returns what rendered/ holds. It is empty before the first render.
-func (p *Project) Rendered() (plan.Rendering, error) {
-	dir, err := fs.Sub(p.workspace.files, RenderedDir)
+func (p *Project) Rendered() (plan.Rendering, error) { return renderedIn(p.workspace.files) }
+
+func renderedIn(project fs.FS) (plan.Rendering, error) {
+	dir, err := fs.Sub(project, RenderedDir)
 	if err != nil {
 		return plan.Rendering{}, err
 	}

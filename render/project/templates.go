@@ -27,6 +27,8 @@ const (
 	maxLockSize = 16 << 20
 )
 
+const keepTemplatesInGit = "# Directories such as bin/ and lib/ hold templates here, whatever the repository ignores.\n!*/\n"
+
 func formatLock(files templates.Files) ([]byte, error) {
 	lock := bytes.NewBuffer(fmt.Appendf(nil, lockHeading+"\n", templates.Version))
 	encoder := json.NewEncoder(lock)
@@ -126,8 +128,7 @@ func (p *Project) UpgradeTemplates(ctx context.Context) error {
 	}
 	p.workspace.queue(lockPath, lock)
 	if own == nil {
-		p.workspace.queue(templates.UserDataDir+"/.gitignore",
-			[]byte("# Directories such as bin/ and lib/ hold templates here, whatever the repository ignores.\n!*/\n"))
+		p.workspace.queue(templates.UserDataDir+"/.gitignore", []byte(keepTemplatesInGit))
 	}
 	for _, path := range sortedPaths(own, merged) {
 		switch text, kept := merged[path]; {

@@ -112,6 +112,7 @@ func TestSettingsThatReplaceNoNode(t *testing.T) {
 		result := p.Run("diff", "--against", "rendered")
 		assert.Equal(t, 2, result.Code, result.Stderr)
 		assert.Contains(t, result.Stdout, "update in place", addition)
-		assert.NotContains(t, result.Stdout, "replace", addition)
+		assert.NotContains(t, result.Stdout, " replace ", addition)
+		assert.Contains(t, result.Stdout, ": 0 replaced, 0 added, 0 removed.", addition)
 	}
 }

@@ -23,11 +23,13 @@ func (a *app) diffCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "diff",
 		Short: "Say what an update would change, and why",
-		Long: `Prints the plan against the deployed stack or, with --against and no AWS access, an earlier rendered/. It writes
-nothing and decrypts nothing, and exits 2 if there are changes.`,
+		Long: `Prints the plan against the deployed stack or, with no AWS access, against a git commit or an earlier rendered/. It
+writes nothing and decrypts nothing. It exits 2 if there are changes, and 1 if "update" would refuse them as breaking or,
+for a commit or a directory, as undoing it.`,
 		Example: `  holdfast diff
   holdfast diff -v
-  holdfast diff --against ../main/rendered -o markdown`,
+  holdfast diff --against-ref origin/main -o markdown
+  holdfast diff --against ../main/rendered`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			flags.verbose = flags.verbose || cmd.Flags().Changed("context")
@@ -37,6 +39,9 @@ nothing and decrypts nothing, and exits 2 if there are changes.`,
 			if cmd.Flags().Changed("against") && flags.request.Against == "" {
 				return errors.New("--against is empty; name an earlier rendered/ directory")
 			}
+			if cmd.Flags().Changed("against-ref") && flags.request.AgainstRef == "" {
+				return errors.New("--against-ref is empty; name a git commit")
+			}
 			return a.diff(cmd, flags)
 		},
 	}
@@ -44,7 +49,10 @@ nothing and decrypts nothing, and exits 2 if there are changes.`,
 	cmd.Flags().StringVar(&flags.request.Against, "against", "", "compare with this earlier rendered/ `directory` instead of the stack")
 	cmd.Flags().BoolVarP(&flags.verbose, "verbose", "v", false, "add a text diff of each cloud-config and manifest, and of the stack")
 	cmd.Flags().IntVarP(&flags.context, "context", "C", 3, "`lines` of context in the text diff, or -1 for all; implies -v")
-	targetsFlag(cmd)
+	cmd.Flags().StringVar(&flags.request.AgainstRef, "against-ref", "", "compare with the project in this git `commit` instead of the stack")
+	cmd.MarkFlagsMutuallyExclusive("against", "against-ref")
+	allowBreakingFlag(cmd, &flags.request.AllowBreaking)
+	targetsFlag(cmd, &flags.request.Targets)
 	return cmd
 }
 
@@ -66,6 +74,9 @@ func (a *app) diff(cmd *cobra.Command, flags diffFlags) error {
 		return err
 	}
 	a.notePending(diff.After)
+	if diff.Refusal != nil {
+		return diff.Refusal
+	}
 	if diff.Plan.Changed {
 		return errFindings
 	}

@@ -16,7 +16,7 @@ import (
 var kubeAWSFlags = map[string]string{
 	"s3-uri":       "set s3URI in cluster.yaml",
 	"aws-debug":    "this command makes no CloudFormation call; `holdfast diff --aws-debug` logs those that a deployment makes",
-	"targets":      "there is one stack, and every command covers all of it; `holdfast diff` shows which groups would change",
+	"targets":      "there is one stack; only diff, update and apply can take some of its groups",
 	"pretty-print": "rendered/stack.json is always indented",
 	"kiam":         "put kiam's certificates into credentials/, and name them in customFiles",
 	"silent":       "progress goes to standard error, so redirect that",

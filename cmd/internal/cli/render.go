@@ -13,6 +13,7 @@ import (
 
 func (a *app) renderCommand() *cobra.Command {
 	var flags generateFlags
+	var allowBreaking bool
 	cmd := &cobra.Command{
 		Use:     "render",
 		Short:   "Render the credentials and then the stack",
@@ -25,9 +26,10 @@ func (a *app) renderCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return a.renderStack(cmd.Context(), output, project.RenderRequest{Generate: &options})
+		return a.renderStack(cmd.Context(), output, project.RenderRequest{Generate: &options, AllowBreaking: allowBreaking})
 	}
 	flags.register(cmd)
+	allowBreakingFlag(cmd, &allowBreaking)
 	a.upgradeTemplatesFlag(cmd)
 	cmd.AddCommand(a.renderCredentialsCommand(), a.renderStackCommand())
 	return cmd
@@ -44,6 +46,7 @@ func (a *app) renderStackCommand() *cobra.Command {
 the plan from what was there before. It generates no credential, and needs the key only if there is something to seal.`,
 		Example: `  holdfast render stack
   holdfast render stack --check
+  holdfast render stack --supersede origin/main
   holdfast render stack --upgrade-templates --check
   holdfast render stack --fixture-credentials --out testdata/golden`,
 		Args: cobra.NoArgs,
@@ -58,7 +61,7 @@ the plan from what was there before. It generates no credential, and needs the k
 		case cmd.Flags().Changed("config") || cmd.Flags().Changed("fixture-tokens"):
 			return errors.New("--config and --fixture-tokens go with --fixture-credentials")
 		case check:
-			return a.checkStack(ctx, output)
+			return a.checkStack(ctx, output, request)
 		}
 		return a.renderStack(ctx, output, request)
 	}
@@ -70,6 +73,11 @@ the plan from what was there before. It generates no credential, and needs the k
 	flags.StringVar(&fixture.ConfigFile, "config", "", "a `file` to render them from instead of cluster.yaml")
 	flags.BoolVar(&fixture.WithTokens, "fixture-tokens", true, "render them as if there were custom tokens")
 	acceptPlaintextFlag(cmd, &request.AcceptPlaintext)
+	allowBreakingFlag(cmd, &request.AllowBreaking)
+	flags.StringVar(&request.Supersede, "supersede", "", "after git revert: record that the project undoes this earlier `commit` on purpose")
+	for _, other := range []string{"check", "fixture-credentials", "accept-plaintext", "upgrade-templates"} {
+		cmd.MarkFlagsMutuallyExclusive("supersede", other)
+	}
 	cmd.MarkFlagsRequiredTogether("fixture-credentials", "out")
 	cmd.MarkFlagsMutuallyExclusive("fixture-credentials", "upgrade-templates")
 	cmd.MarkFlagsMutuallyExclusive("accept-plaintext", "check")
@@ -89,8 +97,8 @@ func (a *app) renderStack(ctx context.Context, output *format, request project.R
 	return a.showPlan(rendered.Plan, output)
 }
 
-func (a *app) checkStack(ctx context.Context, output *format) error {
-	rendered, err := a.project().CheckStack(ctx)
+func (a *app) checkStack(ctx context.Context, output *format, request project.RenderRequest) error {
+	rendered, err := a.project().CheckStack(ctx, request)
 	if err != nil {
 		return err
 	}

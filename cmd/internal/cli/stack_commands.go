@@ -67,21 +67,17 @@ func (a *app) confirm(ctx context.Context, question, flags string, answers ...st
 	return errors.New("cancelled; nothing was changed")
 }
 
-// targets is kube-aws's --targets, which chose among its nested stacks.
-type targets struct{}
-
-func targetsFlag(cmd *cobra.Command) {
-	cmd.Flags().Var(targets{}, "targets", "")
-	cmd.Flags().Lookup("targets").Hidden = true
+func targetsFlag(cmd *cobra.Command, words *[]string) {
+	cmd.Flags().Func("targets", "take only these `groups`, roles or patterns, and leave the rest as deployed (default all)", func(value string) error {
+		*words = append(*words, strings.Split(value, ",")...)
+		if slices.Contains(*words, "") {
+			return errors.New("name groups, roles or patterns, or all")
+		}
+		return nil
+	})
 }
 
-func (targets) String() string { return "all" }
-func (targets) Type() string   { return "string" }
-
-func (targets) Set(value string) error {
-	if value != "all" {
-		return errors.New("holdfast has one stack and changes only the groups that differ; " +
-			"to limit which may be replaced, use `holdfast update --allow-replace GROUP`")
-	}
-	return nil
+func allowBreakingFlag(cmd *cobra.Command, allow *bool) {
+	cmd.Flags().BoolVar(allow, "allow-breaking", false,
+		"accept a downgrade, a skipped minor version, or a changed podCIDR, serviceCIDR, dnsServiceIP or clusterDomain")
 }

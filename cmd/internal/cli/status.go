@@ -4,42 +4,55 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/holdfast-k8s/holdfast/credentials"
 	"github.com/holdfast-k8s/holdfast/render/deploy"
+	"github.com/holdfast-k8s/holdfast/render/project"
 )
 
 func (a *app) statusCommand() *cobra.Command {
 	var wait bool
+	var within period
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Report on the stack and its node groups",
-		Long: `Reports the stack's state and outputs, and counts each group's instances. If the last operation failed, it gives the
-cause and exits 2.
+		Long: `Reports the stack's state and outputs, and counts each group's instances. It says what is deployed (the versions,
+the certificate that ends first, and the rotations under way), and whether this checkout differs. If the last operation
+failed, it gives the cause and exits 2.
 
 With live delivery it lists each instance in service as current, behind or failed, and exits 2 if one has failed.`,
 		Example: `  holdfast status
+  holdfast status --expires-within 30d
   holdfast status --wait -o json`,
 		Args: cobra.NoArgs,
 	}
 	output := formatFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		status, err := a.deployment(cmd).Status(cmd.Context(), wait)
+		status, err := a.deployment(cmd).Status(cmd.Context(), project.StatusRequest{Wait: wait, ExpiresWithin: time.Duration(within)})
 		if err == nil {
 			err = a.printStatus(status, output)
 		}
-		if err == nil && status.Failed() {
+		if err != nil {
+			return err
+		}
+		for _, c := range status.Expiring {
+			a.notef("The deployed %s is valid until %s; renew or rotate it, and run `holdfast update`.", c.Name, c.NotAfter.Format(time.DateOnly))
+		}
+		if status.Failed() || len(status.Expiring) > 0 {
 			return errFindings
 		}
-		return err
+		return nil
 	}
 	cmd.Flags().BoolVar(&wait, "wait", false, "first follow an operation that is under way")
+	cmd.Flags().Var(&within, "expires-within", "exit 2 if a deployed certificate expires this soon, such as 30d")
 	return cmd
 }
 
-func (a *app) printStatus(status *deploy.Status, output *format) error {
+func (a *app) printStatus(status *project.Status, output *format) error {
 	if output.isJSON() {
 		return a.printJSON(status)
 	}
@@ -47,6 +60,7 @@ func (a *app) printStatus(status *deploy.Status, output *format) error {
 		{"Stack", status.Name}, {"State", status.State}, {"Updated", status.Updated.Format(time.RFC3339)},
 		{"Failure", status.Failure}, {"Remedy", status.Remedy}, {"Credentials", status.Record},
 	}
+	facts = append(facts, deployedFacts(status)...)
 	for _, name := range slices.Sorted(maps.Keys(status.Outputs)) {
 		facts = append(facts, []string{name, status.Outputs[name]})
 	}
@@ -66,6 +80,46 @@ func (a *app) printStatus(status *deploy.Status, output *format) error {
 		return err
 	}
 	return a.printInstances(status.Instances)
+}
+
+func deployedFacts(status *project.Status) [][]string {
+	deployed := status.Deployed
+	if deployed == nil {
+		return nil
+	}
+	// A group that --targets has left behind, or taken ahead, is named beside its role's version.
+	kubernetes, etcd := deployed.KubernetesVersion, deployed.EtcdVersion
+	for _, g := range status.Groups {
+		switch version := deployed.Versions[g.Name]; {
+		case version == "":
+		case g.Role == string(credentials.Etcd) && version != deployed.EtcdVersion:
+			etcd += fmt.Sprintf(", %s on %s", version, g.Name)
+		case g.Role != string(credentials.Etcd) && version != deployed.KubernetesVersion:
+			kubernetes += fmt.Sprintf(", %s on %s", version, g.Name)
+		}
+	}
+	var expiry string
+	if len(deployed.Certificates) > 0 {
+		first := deployed.Certificates[0]
+		expiry = fmt.Sprintf("%s (%s)", first.NotAfter.Format(time.DateOnly), first.Name)
+	}
+	var rotations []string
+	for _, name := range slices.Sorted(maps.Keys(deployed.Rotations)) {
+		rotations = append(rotations, fmt.Sprintf("%s (stage %d)", name, deployed.Rotations[name]))
+	}
+	checkout := "is what is deployed"
+	switch c := status.Checkout; {
+	case c.Problem != "":
+		checkout = "differs: " + strings.Join(strings.Fields(c.Problem), " ")
+	case len(c.Pending) > 0:
+		checkout = "differs; pending: " + strings.Join(c.Pending, ", ")
+	case c.Differs:
+		checkout = "differs; see `holdfast diff`"
+	}
+	return [][]string{
+		{"Kubernetes", kubernetes}, {"etcd", etcd}, {"First expiry", expiry},
+		{"Rotating", strings.Join(rotations, ", ")}, {"Checkout", checkout},
+	}
 }
 
 func (a *app) printInstances(instances []deploy.InstanceStatus) error {

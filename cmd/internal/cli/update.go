@@ -39,6 +39,7 @@ func (a *app) updateCommand() *cobra.Command {
 		Short: "Update the cluster's stack, replacing only the nodes that must change",
 		Example: `  holdfast update
   holdfast update --allow-replace controller
+  holdfast update --targets controller --allow-replace controller
   holdfast update --export`,
 	})
 }
@@ -66,21 +67,26 @@ func (a *app) deployCommand(options deploy.Options, cmd *cobra.Command) *cobra.C
 		case slices.Equal(f.AllowReplace, []string{"none"}):
 			f.AllowReplace = nil
 		case f.Gated && (len(f.AllowReplace) == 0 || slices.Contains(f.AllowReplace, "none")):
-			return errors.New("--allow-replace takes the names of groups, or none alone")
+			return errors.New("--allow-replace takes groups, roles or patterns, or none alone")
 		}
 		if f.NodeTimeout <= 0 {
 			return errors.New("--timeout must be above 0; to wait for nothing, pass --skip-wait")
 		}
-		if f.export {
-			return a.export(cmd.Context())
+		if f.export && len(f.Targets) > 0 && !slices.Equal(f.Targets, []string{plan.All}) {
+			return errors.New("--export writes the whole stack; leave out --targets")
 		}
+		if f.export {
+			return a.export(cmd.Context(), f.Options)
+		}
+		f.CompleteRecord = f.force || f.Gated
 		return a.deploy(cmd, f)
 	}
 	flags := cmd.Flags()
 	flags.BoolVar(&f.force, "force", false, "do not ask; this overrides no refusal")
 	flags.StringSliceVar(&f.AllowReplace, "allow-replace", nil,
-		"do not ask, and fail before any write if anything but these `groups` would be replaced or deleted; or none")
-	flags.BoolVar(&f.AllowRollback, "allow-rollback", false, "deploy credentials that are older than the deployed ones")
+		"do not ask, and fail if anything else would be replaced, shrunk or deleted: `groups`, roles, patterns such as web-*, all or none")
+	flags.BoolVar(&f.AllowRollback, "allow-rollback", false, "deploy credentials or settings that are older than the deployed ones")
+	allowBreakingFlag(cmd, &f.AllowBreaking)
 	flags.BoolVar(&f.SkipWait, "skip-wait", false, "return once the stack has started to change")
 	flags.BoolVar(&f.export, "export", false, "write the stack and the bundles to exported/ instead of deploying")
 	flags.StringVar(&f.AgentBinary, "agent-binary", "",
@@ -90,12 +96,12 @@ func (a *app) deployCommand(options deploy.Options, cmd *cobra.Command) *cobra.C
 	// kube-aws's flag asks for what stack.json always is.
 	flags.Bool("pretty-print", true, "")
 	flags.Lookup("pretty-print").Hidden = true
-	targetsFlag(cmd)
+	targetsFlag(cmd, &f.Targets)
 	return cmd
 }
 
-func (a *app) export(ctx context.Context) error {
-	err := a.project().Export(ctx)
+func (a *app) export(ctx context.Context, options deploy.Options) error {
+	err := a.project().Export(ctx, options)
 	if err == nil {
 		a.notef("Wrote %s/stack.json and %[1]s/bundles/. Nothing was deployed.", project.ExportedDir)
 	}

@@ -142,6 +142,11 @@ func (c *Change) Modified() bool {
 	return len(c.Properties) > 0 || slices.Contains(c.Attributes, "Metadata")
 }
 
+// Changes tells whether a property is among those that change.
+func (c *Change) Changes(property string) bool {
+	return slices.ContainsFunc(c.Properties, func(d Difference) bool { return d.Path[0] == property })
+}
+
 func isPlainObject(value any) bool {
 	for key := range Object(value) {
 		if strings.HasPrefix(key, "Fn::") {

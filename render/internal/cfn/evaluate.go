@@ -145,6 +145,10 @@ func (e *evaluator) reference(name string) any {
 		}
 		return value
 	}
+	return referenceTo(name)
+}
+
+func referenceTo(name string) Reference {
 	id, attribute, _ := strings.Cut(name, ".")
 	return Reference{id, attribute}
 }

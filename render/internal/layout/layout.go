@@ -15,6 +15,13 @@ const (
 	Stack       = "stack.json"
 	Keyring     = "keyring.txt"
 	Roster      = "tokens.roster"
+	Settings    = "settings.json"
+	Credentials = "credentials.json"
+	// HistoryPrefix starts the name of a file for each change of the settings. They have no directory of their own,
+	// because scripts take every directory of rendered/ for a group.
+	HistoryPrefix = ".history-"
+	// Held is in a record only.
+	Held = "held.json"
 	// These are in each group's directory. NodeFiles starts the path of a file that a template gives the nodes.
 	Manifest     = "manifest"
 	LiveManifest = "live-manifest"
@@ -82,4 +89,9 @@ func (p Prefix) Template(content []byte) string {
 // Record returns the key of the record with this content.
 func (p Prefix) Record(content []byte) string {
 	return string(p) + recordsDir + fingerprint.Of(content).String() + ".tar"
+}
+
+// Project returns the key of the sealed copy of cluster.yaml and the templates that has this identity.
+func (p Prefix) Project(identity fingerprint.Fingerprint) string {
+	return string(p) + recordsDir + identity.String() + ".project.age"
 }

@@ -1,0 +1,204 @@
+package plan
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/holdfast-k8s/holdfast/render/internal/layout"
+)
+
+// The stack says what changes, as files and properties. This file names the settings behind those, and the printed plan
+// then shows the setting alone. No action depends on it.
+
+// nodeFiles stands for the cloud-config and every file on a node.
+const nodeFiles = "files"
+
+// effect says what a setting accounts for. Each field is a list of words.
+type effect struct {
+	// settings match a setting and everything below it. A group's own settings go by their path within the group.
+	settings string
+	// where has roles, and endings of logical IDs outside the groups. Empty is anywhere.
+	where string
+	// causes has nodeFiles, and properties as a cause spells them.
+	causes string
+}
+
+// effects has one row for each setting that does more, or less, than change the files of any group. The first row that
+// matches counts.
+var effects = []effect{
+	{"amiId", "", "imageId"},
+	{"keyName", "", "keyName"},
+	{"instanceType", "", "instanceType mixedInstancesPolicy"},
+	{"rootVolume", "", "blockDeviceMappings"},
+	{"dataVolume", "", "size volumeType"},
+	{"count minSize maxSize", "", "minSize maxSize desiredCapacity"},
+	{"rollingUpdateMinInstancesInService", "", "updatePolicy"},
+	{"autoscaling stackTags", "", "tags hostedZoneTags"},
+	{"nodeLabels taints", "", "files tags"},
+	{"subnets availabilityZone availabilityZones", "", "vpcZoneIdentifier availabilityZones subnets"},
+	{"securityGroupIds", "", "securityGroupIds groupSet"},
+	{"iam", "", "managedPolicyArns policies"},
+	{"kmsKeyArn additionalKmsKeyArns", "", "policies"},
+	{"apiAccessAllowedSourceCIDRs", "APISecurityGroup", "securityGroupIngress"},
+	{"sshAccessAllowedSourceCIDRs", "EtcdSecurityGroup ControllerSecurityGroup WorkerSecurityGroup", "securityGroupIngress"},
+	{"mirrors.etcd", "etcd", "files"},
+	{"serviceCIDR kubeProxy kubeDns oidc apiServerFlags controllerFlags kubeSchedulerFlags", "controller", "files"},
+	{"kubernetesVersion containerd mirrors imageRepository kubeletFlags tlsBootstrap podCIDR dnsServiceIP clusterDomain",
+		"controller worker", "files"},
+	{"keyAlgorithm tlsCADurationDays tlsCertDurationDays recoveryRecipients authTokens customApiServerSettings " +
+		"externalDNSName hostedZoneId apiLoadBalancer vpc vpcCIDR terminationProtection cloudformation", "", ""},
+}
+
+func effectOf(setting string) effect {
+	for _, e := range effects {
+		for name := range strings.FieldsSeq(e.settings) {
+			if rest, ok := strings.CutPrefix(setting, name); ok && (rest == "" || rest[0] == '.' || rest[0] == '[') {
+				return e
+			}
+		}
+	}
+	return effect{causes: nodeFiles}
+}
+
+// accountsFor returns those of a row's causes that the effect explains. place is a role, or a logical ID.
+func (e effect) accountsFor(place string, causes []Cause) []Cause {
+	isHere := func(ending string) bool { return strings.HasSuffix(place, ending) }
+	if e.where != "" && !slices.ContainsFunc(strings.Fields(e.where), isHere) {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(causes), func(c Cause) bool {
+		return slices.ContainsFunc(c.topics(), func(topic string) bool { return !slices.Contains(strings.Fields(e.causes), topic) })
+	})
+}
+
+// topics returns nodeFiles, or the properties that a cause is about. For any other cause it returns one that no effect has.
+func (c Cause) topics() []string {
+	property := func(text string) string { return text[:strings.IndexAny(text+" ", ". ")] }
+	switch details, updated := strings.CutPrefix(c.Detail, "updated ("); {
+	case c.Kind == "file" || c.Kind == "template":
+		return []string{nodeFiles}
+	case c.Kind == "setting" && c.Detail == "":
+		return []string{property(c.Name)}
+	case c.Kind == "resource" && updated:
+		var properties []string
+		for detail := range strings.SplitSeq(details, ", ") {
+			properties = append(properties, property(detail))
+		}
+		return properties
+	}
+	return []string{""}
+}
+
+// withinGroup returns a setting's name as the group's line shows it, or "" if it belongs to another group.
+func withinGroup(setting, group, role string) string {
+	own := role + "."
+	if role == layout.Worker {
+		own = "worker.nodePools[" + group + "]."
+	}
+	if rest, ok := strings.CutPrefix(setting, own); ok {
+		return strings.TrimPrefix(rest, "autoScalingGroup.")
+	}
+	if section, _, _ := strings.Cut(setting, "."); section == layout.Etcd || section == layout.Controller ||
+		strings.HasPrefix(setting, "worker.nodePools") {
+		return ""
+	}
+	return setting
+}
+
+// nameReasons puts the changed settings in front of the causes that they account for.
+func (c *comparison) nameReasons(p *Plan) {
+	r := reasoner{comparison: c, named: map[Cause]bool{}}
+	for i := range p.Groups {
+		g := &p.Groups[i]
+		before, after := c.before.InputsOf(g.Name), c.after.InputsOf(g.Name)
+		nameHosts(g.Causes, before, after)
+		g.Causes, g.implied = r.reasons(g.Name, g.Role, g.Role, g.Causes)
+	}
+	for i := range p.Resources {
+		resource := &p.Resources[i]
+		resource.Causes, resource.implied = r.reasons("", "", resource.Name, resource.Causes)
+	}
+	p.Settings = r.changes("")
+	for _, cause := range p.Settings {
+		// A pool that comes or goes has a line of its own.
+		if !r.named[cause] && !strings.HasSuffix(cause.Name, "]") {
+			p.unnamed = append(p.unnamed, cause)
+		}
+		p.Changed = p.Changed || slices.Contains(StackSettings(), cause.Name)
+	}
+}
+
+type reasoner struct {
+	*comparison
+	// named has the settings that some line shows.
+	named map[Cause]bool
+	// common is changes for the groups that no side holds back.
+	common []Cause
+}
+
+// changes returns the changed settings and templates, as they are for one group.
+func (r *reasoner) changes(group string) []Cause {
+	before, after := r.before.InputsOf(group), r.after.InputsOf(group)
+	if len(r.before.Held)+len(r.after.Held) > 0 || r.common == nil {
+		keys := changedKeys(before, after)
+		if slices.Contains(keys, TemplateVersionKey) {
+			// The upgrade accounts for the templates, and for the defaults of the settings that it brings.
+			keys = slices.DeleteFunc(keys, func(key string) bool { return isTemplate(key) || before.Settings[key] == "" })
+		}
+		r.common = append([]Cause{}, describeSettings(keys, before.Settings, after.Settings)...)
+	}
+	return r.common
+}
+
+// reasons returns a line's causes with the settings added, and those of them that the printed plan leaves out.
+func (r *reasoner) reasons(group, role, place string, causes []Cause) (all, implied []Cause) {
+	if len(causes) == 0 {
+		return causes, nil
+	}
+	all = []Cause{}
+	// Where a template changed too, or not every setting is known, a file may have changed for another reason.
+	complete := !r.before.InputsOf(group).Partial
+	for _, changed := range r.changes(group) {
+		reason := changed
+		if changed.Kind == "template" {
+			complete = false
+			continue
+		}
+		if reason.Name = withinGroup(changed.Name, group, role); reason.Name == "" {
+			continue
+		}
+		accounted := effectOf(reason.Name).accountsFor(place, causes)
+		if len(accounted) == 0 {
+			continue
+		}
+		if reason.Name == "version" {
+			reason.Name = changed.Name
+		}
+		r.named[changed] = true
+		// The stack spells a size of zero as 0, where the settings list nothing.
+		if i := slices.IndexFunc(accounted, func(c Cause) bool { return c.Name == reason.Name && c.From != "" }); i >= 0 {
+			reason = accounted[i]
+		}
+		all, implied = append(all, reason), append(implied, accounted...)
+	}
+	implied = slices.DeleteFunc(implied, func(c Cause) bool { return !complete && c.topics()[0] == nodeFiles || slices.Contains(all, c) })
+	if slices.ContainsFunc(all, func(c Cause) bool { return c.Name == "count" }) {
+		implied = append(implied, effectOf("count").accountsFor(place, all)...)
+	}
+	for _, cause := range causes {
+		if !slices.Contains(all, cause) {
+			all = append(all, cause)
+		}
+	}
+	return all, implied
+}
+
+// nameHosts says which names a changed certificate gains and loses.
+func nameHosts(causes []Cause, before, after Inputs) {
+	for i, cause := range causes {
+		earlier, had := before.Certificates[cause.Name]
+		if later, has := after.Certificates[cause.Name]; had && has && cause.Kind == "asset" && cause.Detail == "" {
+			causes[i].Detail = listChange(earlier.Hosts, later.Hosts)
+		}
+	}
+}

@@ -1,0 +1,59 @@
+package project
+
+import (
+	"archive/zip"
+	"bytes"
+	"io/fs"
+
+	"github.com/holdfast-k8s/holdfast/render/config"
+	"github.com/holdfast-k8s/holdfast/render/internal/txn"
+)
+
+// sources returns what a recovery needs besides credentials/: cluster.yaml, the templates and their lock, as they are
+// once the project is committed.
+func (p *Project) sources() (map[string][]byte, error) {
+	files := map[string][]byte{}
+	for path, text := range p.templates.Files() {
+		files[path] = []byte(text)
+	}
+	for _, path := range []string{config.FileName, lockPath} {
+		var err error
+		if change, queued := p.workspace.queued[path]; queued {
+			files[path] = change.Data
+		} else if files[path], err = read(p.workspace.files, path, maxLockSize); err != nil {
+			return nil, err
+		}
+	}
+	return files, nil
+}
+
+// inMemory returns files, by their paths, as a file system.
+func inMemory(files map[string][]byte) (fs.FS, error) {
+	var archive bytes.Buffer
+	writer := zip.NewWriter(&archive)
+	for name, content := range files {
+		file, err := writer.CreateHeader(&zip.FileHeader{Name: name, Method: zip.Store})
+		if err != nil {
+			return nil, err
+		}
+		if _, err := file.Write(content); err != nil {
+			return nil, err
+		}
+	}
+	if err := writer.Close(); err != nil {
+		return nil, err
+	}
+	return zip.NewReader(bytes.NewReader(archive.Bytes()), int64(archive.Len()))
+}
+
+// openCopy opens a project that is not on disk, such as one from git or from the bucket. It cannot be committed, and
+// gives no notices.
+func openCopy(name string, files fs.FS, options Options) (*Project, error) {
+	options.Notify, options.UpgradeTemplates = nil, false
+	p := &Project{workspace: &workspace{dir: name, files: files, queued: map[string]txn.Change{}}, options: options}
+	var err error
+	if p.Config, err = loadConfig(p.workspace); err != nil {
+		return nil, err
+	}
+	return p, p.openCredentials()
+}
