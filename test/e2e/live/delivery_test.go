@@ -1,0 +1,191 @@
+//go:build e2e
+
+package live
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast-k8s/holdfast/render/live"
+	"github.com/holdfast-k8s/holdfast/test/e2e/rig"
+	"github.com/holdfast-k8s/holdfast/test/internal/harness"
+)
+
+func TestAProductionClusterChangesEveryCredentialInPlace(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 3, 2)
+	c.Holdfast("auth-token", "add", "steady", "--groups", "holdfast:cluster-admins")
+	c.Up()
+	c.Kubectl("create", "secret", "generic", "busy")
+	c.RunPod("steady", "")
+
+	c.underTraffic(func() {
+		c.take(
+			step{"users come and go", usersComeAndGo},
+			step{"an app's secret changes, and a bad one is taken back", appSecretChanges},
+			step{"every certificate is renewed", everythingIsRenewed},
+			step{"the agent is upgraded", agentIsUpgraded},
+		)
+	})
+	for _, node := range c.Nodes("") {
+		assert.Empty(t, node.Activity().Denied, "calls that the role of %s does not allow", node)
+	}
+}
+
+func usersComeAndGo(c cluster) {
+	services := c.onEach(servicePIDs)
+	alice := c.token("alice")
+	bob := c.Holdfast("auth-token", "add", "bob")
+	brief := c.Holdfast("auth-token", "add", "brief", "--ttl", "1s")
+	require.Zero(c.t, c.accepting(bob))
+	c.update()
+	require.Equal(c.t, 3, c.accepting(bob))
+	require.Zero(c.t, c.accepting(brief))
+
+	// Alice keeps her token in every API server's cache, as a busy client would.
+	ctx, stop := context.WithCancel(c.t.Context())
+	var clients sync.WaitGroup
+	lastAccepted := make([]time.Time, 3)
+	for i, controller := range c.Nodes("controller") {
+		config := at(controller, c.TokenConfig(alice))
+		clients.Go(func() {
+			for ; ctx.Err() == nil; time.Sleep(200 * time.Millisecond) {
+				if _, err := call(ctx, config, http.MethodGet, "/api", ""); err == nil {
+					lastAccepted[i] = time.Now()
+				}
+			}
+		})
+	}
+	c.Holdfast("auth-token", "revoke", "alice")
+	var pointerChanged time.Time
+	result := c.Deploy(func() { pointerChanged = time.Now() }, "update", "--allow-replace", "none")
+	refusing := 3 - c.accepting(alice)
+	stop()
+	clients.Wait()
+	require.Zero(c.t, result.Code, result.Stderr)
+	assert.Equal(c.t, 3, refusing, "controllers that refuse alice when update returns")
+	assert.Regexp(c.t, `controller +deliver live to 3 nodes +tokens.csv changed`, result.Stdout)
+	for _, last := range lastAccepted {
+		require.True(c.t, last.After(pointerChanged))
+		c.t.Logf("a controller took the token for the last time %s after the pointer changed", last.Sub(pointerChanged).Round(100*time.Millisecond))
+	}
+	assert.Equal(c.t, services, c.onEach(servicePIDs), "no process restarts")
+}
+
+func appSecretChanges(c cluster) {
+	services, workers := c.onEach(servicePIDs), c.Nodes(rig.Pool)
+	requireAppRuns := func(secret string) {
+		for _, worker := range workers {
+			require.Equal(c.t, "active\n"+secret+secret, worker.Run("systemctl is-active app; cat /run/app /etc/app/key"))
+		}
+	}
+	c.set("app-key", "second")
+	c.update()
+	requireAppRuns("second")
+
+	c.set("app-key", "bad")
+	pids := c.onEach("systemctl show --property MainPID app")
+	said := c.failedUpdate()
+	requireAppRuns("second")
+	var tried []*rig.Node
+	for _, worker := range workers {
+		if worker.Run("systemctl show --property MainPID app") != pids[worker.String()] {
+			tried = append(tried, worker)
+		}
+	}
+	require.Len(c.t, tried, 1, "the others do not try")
+	assert.Contains(c.t, said, tried[0].ID+" of "+rig.Pool+": app.service does not stay up")
+	assert.Equal(c.t, live.Failed, c.instances()[tried[0].ID].State)
+	assert.Contains(c.t, c.failedUpdate(), "trying again the change that "+tried[0].ID+" rejected")
+
+	c.set("app-key", "third")
+	c.update()
+	requireAppRuns("third")
+	assert.Equal(c.t, services, c.onEach(servicePIDs))
+}
+
+func everythingIsRenewed(c cluster) {
+	const (
+		served = `for port in 2379 2380 6443; do curl -sk -m 5 -w '%{certs}' -o /dev/null --cert-type PEM $(
+			[[ -d /var/lib/etcd ]] && echo --http1.1 --cert /etc/kubernetes/pki/etcd/peer.crt --key /etc/kubernetes/pki/etcd/peer.key
+		) https://127.0.0.1:$port/version | grep -m1 Serial || true; done`
+		servers = "systemctl show --property MainPID etcd kube-apiserver kubelet"
+	)
+	before, pids := c.onEach(served), c.onEach(servers)
+	c.Configure("externalDNSName: api.rig.test")
+	c.Holdfast("render", "credentials")
+	c.Holdfast("renew")
+	c.Holdfast("rotate", "etcd-peer")
+	c.update()
+	after := c.onEach(served)
+	for _, node := range c.Nodes("") {
+		require.Equal(c.t, node.Group == rig.Pool, before[node.String()] == "")
+		for serial := range strings.Lines(before[node.String()]) {
+			assert.NotContains(c.t, after[node.String()], strings.TrimSpace(serial), "%s", node)
+		}
+	}
+	byNewName := c.TokenConfig(c.token("steady"))
+	byNewName.Host = "https://api.rig.test"
+	for _, controller := range c.Nodes("controller") {
+		_, err := call(c.t.Context(), at(controller, byNewName), http.MethodGet, "/api", "")
+		assert.NoError(c.t, err)
+	}
+	assert.Equal(c.t, pids, c.onEach(servers), "these take up a certificate by themselves")
+}
+
+func agentIsUpgraded(c cluster) {
+	const running = "sha256sum </proc/$(systemctl show --value --property MainPID holdfast-agent)/exe"
+	original, err := os.ReadFile(harness.AgentBinary())
+	require.NoError(c.t, err)
+	good := filepath.Join(c.t.TempDir(), "holdfast-agent")
+	require.NoError(c.t, os.WriteFile(good, append(original, "another build"...), 0o755))
+	before, services := c.onEach(running), c.onEach(servicePIDs)
+
+	// This program passes for an agent when asked for its version, and then never says that it is ready.
+	said := c.failedUpdate("--upgrade-agent", "--agent-binary", "/bin/true")
+	assert.Contains(c.t, said, "the new agent does not start")
+	for _, node := range c.Nodes("") {
+		c.awaitStatus(node, live.Failed, "the new agent does not start")
+	}
+	assert.Equal(c.t, before, c.onEach(running))
+
+	c.update("--upgrade-agent", "--agent-binary", good)
+	for node, sum := range c.onEach(running) {
+		assert.NotEqual(c.t, before[node], sum, node)
+	}
+	assert.Equal(c.t, services, c.onEach(servicePIDs))
+}
+
+// idleAgents logs what the agents cost while nothing changes.
+func idleAgents(c cluster) {
+	const (
+		period = 30 * time.Second
+		usage  = `cd /proc/$(systemctl show --value --property MainPID holdfast-agent)
+			awk '/^VmRSS/ { print $2 }' status; cat task/*/schedstat | awk '{ sum += $1 } END { printf "%.0f", sum }'`
+	)
+	read := func(text string) (kib, nanoseconds float64) {
+		first, second, _ := strings.Cut(text, "\n")
+		kib, _ = strconv.ParseFloat(first, 64)
+		nanoseconds, _ = strconv.ParseFloat(second, 64)
+		return kib, nanoseconds
+	}
+	before := c.onEach(usage)
+	time.Sleep(period)
+	for node, text := range c.onEach(usage) {
+		_, start := read(before[node])
+		kib, end := read(text)
+		require.Positive(c.t, kib)
+		c.t.Log(fmt.Sprintf("the idle agent of %s: %.1f MiB resident, %.3f%% of a core", node, kib/1024, 100*(end-start)/float64(period)))
+	}
+}
