@@ -6,6 +6,7 @@ import (
 
 	"github.com/holdfast-k8s/holdfast/credentials/internal/canonical"
 	"github.com/holdfast-k8s/holdfast/credentials/internal/catalog"
+	"github.com/holdfast-k8s/holdfast/credentials/pki"
 	"github.com/holdfast-k8s/holdfast/fingerprint"
 )
 
@@ -91,7 +92,7 @@ func (s *Store) publicContent(r *catalog.Row, form catalog.Form) []byte {
 	case form == catalog.Trusted && s.vault.Stage(r) > 0:
 		return slices.Concat(content, s.vault.Public(r.Assets(true)[0]).First())
 	case form == catalog.Chained:
-		return slices.Concat(content, s.vault.Public(r.Issuer.Public()).Intermediates())
+		return slices.Concat(content, s.vault.Public(r.Issuer.Public()).Intermediates(), pki.EncodeCertificates(s.issuer.CrossCertificates(r)...))
 	}
 	return content
 }

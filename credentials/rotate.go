@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/holdfast-k8s/holdfast/credentials/internal/catalog"
 	"github.com/holdfast-k8s/holdfast/credentials/internal/rotation"
 )
 
@@ -36,6 +37,8 @@ type RotateOptions struct {
 	OwnCA *OwnCA
 	// GenerateCA permits replacing an imported CA with a self-signed one.
 	GenerateCA bool
+	// Leaked skips every courtesy to those who rely on the old credential.
+	Leaked bool
 }
 
 // Rotation is the next step for one credential.
@@ -60,7 +63,8 @@ func (s *Store) NextRotation(name string, options RotateOptions) (Rotation, erro
 	if err != nil {
 		return Rotation{}, err
 	}
-	request := rotation.Request{Back: options.Back, Now: options.Now, GenerateCA: options.GenerateCA}
+	request := rotation.Request{Back: options.Back, Now: options.Now, GenerateCA: options.GenerateCA, Leaked: options.Leaked}
+	request.Now = request.Now || options.Leaked && r.Kind == catalog.BootstrapRow && !options.Back
 	if options.OwnCA != nil {
 		request.OwnCA = &options.OwnCA.ca
 	}
@@ -68,7 +72,7 @@ func (s *Store) NextRotation(name string, options RotateOptions) (Rotation, erro
 	if err != nil {
 		return Rotation{}, err
 	}
-	next := Rotation{Name: r.Name, Step: stepOf(move), Continues: move.From != rotation.None && !options.Now, move: move}
+	next := Rotation{Name: r.Name, Step: stepOf(move), Continues: move.From != rotation.None && !request.Now, move: move}
 	for _, a := range slices.Concat(r.Assets(false), r.Assets(true)) {
 		next.Assets = append(next.Assets, a.Name)
 	}

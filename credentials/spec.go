@@ -90,6 +90,7 @@ func (s Spec) catalog() *catalog.Catalog {
 	}
 	return catalog.For(s.TemplateVersion, catalog.Settings{
 		APIHosts: s.APIHosts, EtcdHosts: s.EtcdHosts, LeafLifetime: s.LeafLifetime, Bootstrap: catalog.BootstrapMode(s.Bootstrap), Custom: custom,
+		Live: s.Live,
 	})
 }
 

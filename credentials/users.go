@@ -38,18 +38,13 @@ func (s *Store) AddToken(ctx context.Context, user, uid string, groups []string)
 // AddExpiringToken gives a user a token that stops working after ttl, or never if that is 0, and returns its row. The
 // user must have no token yet, other than expired ones, which go. Only a Live cluster can honour an expiry.
 func (s *Store) AddExpiringToken(ctx context.Context, user, uid string, groups []string, ttl time.Duration) (tokens.Row, error) {
-	row, err := tokens.NewRow(s.options.Rand, user, uid, groups)
-	switch {
-	case err != nil:
+	row, err := s.newRow(user, uid, groups, ttl)
+	if err != nil {
 		return tokens.Row{}, err
-	case ttl != 0 && ttl < time.Second:
-		return tokens.Row{}, errors.New("a token must last at least a second; correct --ttl")
-	case ttl != 0:
-		row.Expires = s.options.Now().Add(ttl).UTC().Truncate(time.Second)
 	}
 	return row, s.replaceUser(ctx, row.User, func(had []tokens.Row, others int) ([]tokens.Row, error) {
 		if slices.ContainsFunc(had, func(r tokens.Row) bool { return !r.Expiring() || r.Expires.After(s.options.Now()) }) {
-			return nil, fmt.Errorf("%s already has a token; to replace it, run `holdfast auth-token revoke` first", row.User)
+			return nil, fmt.Errorf("%s already has a token; to replace it, run `holdfast auth-token rotate`", row.User)
 		}
 		if others >= tokens.MaxRows {
 			return nil, fmt.Errorf("%s is at the limit of %d rows; use OIDC for so many users", Tokens, tokens.MaxRows)
@@ -62,11 +57,47 @@ func (s *Store) AddExpiringToken(ctx context.Context, user, uid string, groups [
 func (s *Store) RevokeTokens(ctx context.Context, user string) error {
 	return s.replaceUser(ctx, user, func(had []tokens.Row, _ int) ([]tokens.Row, error) {
 		if len(had) == 0 {
-			// The argument is not repeated, in case it was the token.
-			return nil, errors.New("that user has no token in " + Tokens + "; `holdfast auth-token list` shows who has")
+			return nil, errNoToken
 		}
 		return nil, nil
 	})
+}
+
+// errNoToken does not repeat the user's name, in case the token was given for it.
+var errNoToken = errors.New("that user has no token in " + Tokens + "; `holdfast auth-token list` shows who has")
+
+// RotateToken revokes a user's tokens, and returns a row with a new one and the same uid and groups. It expires after
+// ttl or, if that is 0, when the old one would have.
+func (s *Store) RotateToken(ctx context.Context, user string, ttl time.Duration) (row tokens.Row, err error) {
+	err = s.replaceUser(ctx, user, func(had []tokens.Row, _ int) ([]tokens.Row, error) {
+		if len(had) == 0 {
+			return nil, errNoToken
+		}
+		old := had[0]
+		if slices.ContainsFunc(had, func(r tokens.Row) bool {
+			return r.UID != old.UID || !slices.Equal(r.Groups, old.Groups) || ttl == 0 && !r.Expires.Equal(old.Expires)
+		}) {
+			return nil, fmt.Errorf("%s has several tokens with different rights; run `holdfast auth-token revoke` and `add`", user)
+		}
+		if row, err = s.newRow(user, old.UID, old.Groups, ttl); err == nil && ttl == 0 {
+			if row.Expires = old.Expires; row.Expiring() && !row.Expires.After(s.options.Now()) {
+				err = fmt.Errorf("the token of %s has expired; give the new one's lifetime with --ttl", user)
+			}
+		}
+		return []tokens.Row{row}, err
+	})
+	return row, err
+}
+
+func (s *Store) newRow(user, uid string, groups []string, ttl time.Duration) (tokens.Row, error) {
+	if ttl != 0 && ttl < time.Second {
+		return tokens.Row{}, errors.New("a token must last at least a second; correct --ttl")
+	}
+	row, err := tokens.NewRow(s.options.Rand, user, uid, groups)
+	if ttl != 0 {
+		row.Expires = s.options.Now().Add(ttl).UTC().Truncate(time.Second)
+	}
+	return row, err
 }
 
 // replaceUser revokes the rows that a user had, and adds those that next returns. others counts the other users' rows.

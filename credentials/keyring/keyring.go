@@ -41,10 +41,18 @@ type Keyring struct {
 	Retired []Key `json:"retired,omitempty"`
 	// Rotations gives the stage of each credential that is being rotated.
 	Rotations map[string]int `json:"rotations,omitempty"`
+	// Underway is set from the first stage of `rotate --deploy` until its last step, so that any checkout can go on.
+	Underway *Underway `json:"underway,omitempty"`
 	// MAC authenticates everything above with the operator key.
 	MAC fingerprint.Fingerprint `json:"mac"`
 	// Assets must exist. The list is outside the MAC so that branches can merge it without a key.
 	Assets []string `json:"assets"`
+}
+
+// Underway is what one `rotate --deploy` was asked to do.
+type Underway struct {
+	Names  []string `json:"names"`
+	Leaked bool     `json:"leaked,omitempty"`
 }
 
 // WrapperType says what kind of key a Wrapper is.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -67,6 +68,13 @@ func (u *Unlocked) SetRotation(name string, stage int) {
 			delete(u.Rotations, name)
 		}
 	})
+}
+
+// SetUnderway records that `rotate --deploy` has begun or, given nil, that it is over.
+func (u *Unlocked) SetUnderway(underway *Underway) {
+	if !reflect.DeepEqual(u.Underway, underway) {
+		u.advance(func() { u.Underway = underway })
+	}
 }
 
 // advance makes change a new generation.

@@ -43,6 +43,7 @@ type Settings struct {
 	APIHosts, EtcdHosts []string
 	LeafLifetime        time.Duration
 	Bootstrap           BootstrapMode
+	Live                bool
 	// Custom gives the roles that hold each of the user's own secrets.
 	Custom map[string][]Role
 }
@@ -71,6 +72,8 @@ type Row struct {
 	Issuer *Row
 	// Profile is what a leaf's certificate must say. For a CA it has only the default name.
 	Profile pki.Profile
+	// CrossSigned says that a leaf's file also holds the certificates by which earlier CAs vouch for its issuer.
+	CrossSigned bool
 
 	declared declaration
 }
@@ -97,6 +100,7 @@ func build(declarations []declaration, version int, settings Settings) *Catalog 
 			Name: d.name, Kind: d.kind, Needed: d.when == nil || d.when(settings), Issuer: c.Row(d.issuer), declared: d,
 			Profile: pki.Profile{CommonName: d.commonName, Organizations: d.organizations, Usages: d.usages, Lifetime: settings.LeafLifetime},
 		}
+		r.CrossSigned = d.crossSince > 0 && version >= d.crossSince
 		if d.hosts != nil {
 			r.Profile.Hosts = d.hosts(settings)
 		}

@@ -67,7 +67,11 @@ func (c *Catalog) placementsOf(r *Row, rotating bool) []Placement {
 		}
 		return []Placement{public(d.roles, ".crt", Alone), secret(d.roles, ".key")}
 	case SigningKeyRow:
-		return []Placement{public(d.roles, ".pub", Trusted), secret(d.roles, ".key")}
+		readers := d.roles
+		if c.Live {
+			readers = slices.Concat(d.roles, d.watchers)
+		}
+		return []Placement{public(readers, ".pub", Trusted), secret(d.roles, ".key")}
 	case TokensRow:
 		return []Placement{{r.Secret(), d.roles, d.path, TokenRows}}
 	case BootstrapRow:

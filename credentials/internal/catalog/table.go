@@ -24,6 +24,10 @@ type declaration struct {
 	path  string
 	// roles hold the credential or, for a CA, trust it. signers hold a CA's key as well.
 	roles, signers []Role
+	// watchers get a signing key's public half with live delivery, so that their agents can tell which key is in use.
+	watchers []Role
+	// crossSince is the first template version that serves a leaf with its CA cross-signed by the CAs before it.
+	crossSince int
 	// when, if set, says whether the cluster needs the credential at all.
 	when func(Settings) bool
 	// restarts gives, by the file's suffix on a node, the units that read that file only when they start.
@@ -66,13 +70,17 @@ var table = []declaration{
 	{name: FingerprintKey, kind: InternalRow},
 
 	{name: CA, kind: AuthorityRow, commonName: "kubernetes", path: pkiDir + "ca", roles: kubelets, signers: controllerOnly,
-		restarts: map[string]units{".crt": {Controller: {controllerManager, scheduler, kubelet}, Worker: {kubelet}}}},
+		restarts: map[string]units{
+			".crt": {Controller: {controllerManager, scheduler, kubelet}, Worker: {kubelet}},
+			// Its open connections to kubelets would keep the old CA's client certificate until after that CA is dropped.
+			"-signer.crt": {Controller: {apiServer}},
+		}},
 	{name: "etcd-ca", kind: AuthorityRow, commonName: "etcd-ca", path: pkiDir + "etcd/ca", roles: []Role{Etcd, Controller},
 		restarts: map[string]units{".crt": {Etcd: {etcd}, Controller: {apiServer}}}},
 	{name: "front-proxy-ca", kind: AuthorityRow, commonName: "front-proxy-ca", path: pkiDir + "front-proxy-ca", roles: controllerOnly},
 
 	{name: "apiserver", kind: LeafRow, issuer: CA, commonName: "kube-apiserver", usages: server, hosts: apiHosts,
-		path: pkiDir + "apiserver", roles: controllerOnly},
+		path: pkiDir + "apiserver", roles: controllerOnly, crossSince: 2},
 	{name: "apiserver-kubelet-client", kind: LeafRow, issuer: CA, commonName: "kube-apiserver-kubelet-client", usages: client,
 		path: pkiDir + "apiserver-kubelet-client", roles: controllerOnly},
 	{name: "kube-controller-manager", kind: LeafRow, issuer: CA, commonName: "system:kube-controller-manager", usages: client,
@@ -96,7 +104,7 @@ var table = []declaration{
 	{name: "etcd-client", kind: LeafRow, issuer: "etcd-ca", commonName: "kube-apiserver-etcd-client", usages: client,
 		path: pkiDir + "apiserver-etcd-client", roles: controllerOnly},
 
-	{name: ServiceAccount, kind: SigningKeyRow, path: pkiDir + "sa", roles: controllerOnly,
+	{name: ServiceAccount, kind: SigningKeyRow, path: pkiDir + "sa", roles: controllerOnly, watchers: []Role{Worker},
 		restarts: map[string]units{".pub": {Controller: {apiServer}}, ".key": {Controller: {apiServer, controllerManager}}}},
 	{name: Encryption, kind: EncryptionRow, path: "/etc/kubernetes/encryption-config.yaml", roles: controllerOnly},
 	{name: BootstrapToken, kind: BootstrapRow, path: "/etc/kubernetes/bootstrap/token", roles: []Role{Worker}, when: withBootstrap},

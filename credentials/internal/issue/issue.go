@@ -12,7 +12,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/holdfast-k8s/holdfast/credentials/internal/canonical"
 	"github.com/holdfast-k8s/holdfast/credentials/internal/catalog"
 	"github.com/holdfast-k8s/holdfast/credentials/internal/encryption"
 	"github.com/holdfast-k8s/holdfast/credentials/internal/vault"
@@ -107,7 +106,7 @@ func (i Issuer) Certify(leaf *catalog.Row) error {
 	if err != nil {
 		return fmt.Errorf("cannot issue %s: %w; it needs another CA (`holdfast rotate %s`)", leaf.Public().Path(), err, leaf.Issuer.Name)
 	}
-	i.Vault.PutPublic(leaf.Public(), canonical.OfChain(certificate))
+	i.putLeaf(leaf, certificate, i.CrossCertificates(leaf))
 	return nil
 }
 

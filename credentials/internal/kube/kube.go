@@ -32,7 +32,9 @@ type Resource string
 // The resources that holdfast uses.
 const (
 	ConfigMaps Resource = "configmaps"
+	Endpoints  Resource = "endpoints"
 	Nodes      Resource = "nodes"
+	Pods       Resource = "pods"
 	Secrets    Resource = "secrets"
 )
 

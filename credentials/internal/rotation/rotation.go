@@ -31,6 +31,8 @@ type Request struct {
 	// OwnCA is the CA to move to. GenerateCA permits a self-signed successor to a CA that was imported.
 	OwnCA      *issue.CA
 	GenerateCA bool
+	// Leaked says that nothing should go on working through the old credential, so no CA is cross-signed.
+	Leaked bool
 }
 
 // Move is one run of a rotation.
@@ -49,7 +51,7 @@ func Plan(r *catalog.Row, stage int, imported bool, request Request) (Move, erro
 	startsCA := r.Kind == catalog.AuthorityRow && stage == None
 	switch {
 	case r.Kind == catalog.TokensRow || r.Kind == catalog.InternalRow:
-		return m, fmt.Errorf("%s cannot be rotated; for a user's token, run `holdfast auth-token revoke` and `add`", r.Name)
+		return m, fmt.Errorf("%s cannot be rotated; for a user's token, run `holdfast auth-token rotate USER`", r.Name)
 	case m.Now && (r.Kind != catalog.BootstrapRow && r.Kind != catalog.LeafRow || m.Back):
 		return m, errors.New("--now is for the bootstrap token; skipping a stage of anything else would break the cluster")
 	case m.OwnCA != nil && !startsCA:
@@ -98,9 +100,33 @@ func (m Move) Apply(issuer issue.Issuer) (err error) {
 			issuer.Vault.Remove(a)
 		}
 	case m.To == UseNew || m.From == UseNew:
+		err = m.swapAndCrossSign(issuer)
+	}
+	if err == nil && m.Leaked {
+		issuer.EndCrossSigning(m.Row)
+	}
+	return err
+}
+
+// swapAndCrossSign keeps a CA's servers acceptable to clients that trust only the CAs before it.
+func (m Move) swapAndCrossSign(issuer issue.Issuer) error {
+	leaf := issuer.CrossSignedLeaf(m.Row)
+	if leaf == nil {
 		return swap(issuer, m.Row)
 	}
-	return nil
+	earlier := issuer.CrossCertificates(leaf)
+	outgoing, err := issuer.Authority(m.Row)
+	if err == nil {
+		err = swap(issuer, m.Row)
+	}
+	if err != nil {
+		return err
+	}
+	if m.Back {
+		issuer.KeepCrossCertificates(leaf, earlier)
+		return nil
+	}
+	return issuer.CrossSign(leaf, outgoing, earlier)
 }
 
 func (m Move) createStandby(issuer issue.Issuer) error {

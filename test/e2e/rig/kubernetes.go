@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"net"
-	"os"
 	"slices"
 	"strings"
 
@@ -66,8 +65,7 @@ func (r *Rig) RunPod(name, script string) {
 // TokenConfig returns a client configuration with a bearer token. It trusts what the newest controller trusts now.
 func (r *Rig) TokenConfig(token string) *rest.Config {
 	r.t.Helper()
-	ca, err := os.ReadFile(r.controller().path("/etc/kubernetes/pki/ca.crt"))
-	require.NoError(r.t, err)
+	ca := []byte(r.controller().Run("cat /etc/kubernetes/pki/ca.crt"))
 	return &rest.Config{
 		Host:            fmt.Sprintf("https://%s:443", r.Config().APIDNSName()),
 		BearerToken:     token,
