@@ -87,3 +87,12 @@ func keepOnly(data map[string]string, keep CAs) (others []string, err error) {
 	slices.Sort(others)
 	return others, nil
 }
+
+// Reach fails unless Purge could do its work from here. It changes nothing.
+func Reach(ctx context.Context, config *rest.Config) error {
+	client, err := kube.New(config)
+	if err != nil {
+		return err
+	}
+	return client.List(ctx, kube.ConfigMaps, metav1.NamespaceSystem, metav1.ListOptions{Limit: 1}, &corev1.ConfigMapList{})
+}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"time"
 
 	"github.com/holdfast-k8s/holdfast/credentials"
 	"github.com/holdfast-k8s/holdfast/credentials/atrest"
@@ -12,36 +14,113 @@ import (
 	"github.com/holdfast-k8s/holdfast/render/plan"
 )
 
-// RotateRequest asks for the next step of a credential's rotation.
+// RotateRequest asks for the next step of the rotation of some credentials.
 type RotateRequest struct {
-	Name string
+	// Names are the credentials. All stands for every one that holdfast makes, and for new operator and role keys.
+	Names []string
+	All   bool
 	credentials.RotateOptions
-	// Server is where to reach the API for rewriting Secrets, if not by the cluster's own name.
+	// Server is where to reach the API, if not by the cluster's own name.
 	Server string
 	// NoStack confirms that a project which is set up for AWS is not deployed.
 	NoStack bool
 }
 
-// Rotate takes the next step of a rotation, once the deployed stack has finished the one before. It returns that step
-// and the plan that it causes.
-func (d Directory) Rotate(ctx context.Context, request RotateRequest) (rotation credentials.Rotation, changes *plan.Plan, err error) {
-	changes, err = d.changeCredentials(ctx, func(p *Project) (_ bool, err error) {
-		if rotation, err = p.Credentials.NextRotation(request.Name, request.RotateOptions); err != nil {
+// Stepped is one stage of a rotation.
+type Stepped struct {
+	Steps []credentials.Rotation
+	Plan  *plan.Plan
+	// CrossSignedUntil is as credentials.Store.CrossSignedUntil returns it.
+	CrossSignedUntil time.Time
+}
+
+// Rotate takes the next step of a rotation, once the deployed stack has finished the one before. Of several
+// credentials it starts all, if none is being rotated, and otherwise moves those that are furthest behind.
+func (d Directory) Rotate(ctx context.Context, request RotateRequest) (result Stepped, err error) {
+	result.Plan, err = d.changeCredentials(ctx, func(p *Project) (bool, error) {
+		names, err := p.rotationNames(request)
+		if err != nil {
 			return false, err
 		}
-		var deployed *plan.Rendering
-		if rotation.Continues {
-			if deployed, err = d.runningRendering(ctx, p, request.NoStack); err != nil {
-				return false, err
+		if result.Steps, err = p.Credentials.FurtherRotations(names, request.RotateOptions); result.Steps != nil {
+			err = d.takeFurtherSteps(ctx, p, result.Steps, request, false)
+		} else if err == nil {
+			if result.Steps, err = p.Credentials.FirstRotations(names, request.RotateOptions); err == nil {
+				err = p.takeFirstSteps(ctx, result.Steps, request.All)
 			}
 		}
-		undeployed, err := p.Rotate(ctx, rotation, deployed)
-		if err != nil || undeployed {
-			return true, err
+		if err != nil {
+			return false, err
 		}
-		return true, p.rewriteSecrets(ctx, rotation, deployed != nil, request.Server)
+		result.CrossSignedUntil = p.Credentials.CrossSignedUntil()
+		// Whoever takes a step by hand has taken over from `rotate --deploy`.
+		return true, p.Credentials.SetUnderway(ctx, nil)
 	})
-	return rotation, changes, err
+	return result, err
+}
+
+// EndCrossSigning stops serving the cluster's CA cross-signed by the one before it, and returns the plan.
+func (d Directory) EndCrossSigning(ctx context.Context) (*plan.Plan, error) {
+	return d.changeCredentials(ctx, func(p *Project) (bool, error) { return p.Credentials.EndCrossSigning(), nil })
+}
+
+func (p *Project) rotationNames(request RotateRequest) ([]string, error) {
+	switch {
+	case p.Credentials.Keyring() == nil:
+		return nil, credentials.ErrNoCredentials
+	case request.All == (len(request.Names) > 0):
+		return nil, errors.New("name the credentials to rotate, or pass --all alone")
+	case request.All:
+		return p.Credentials.Rotatable(), nil
+	}
+	return p.Credentials.Resolve(request.Names)
+}
+
+// takeFirstSteps asks nothing of the cluster. New keys come first, so that no new secret is ever sealed to the old ones.
+func (p *Project) takeFirstSteps(ctx context.Context, steps []credentials.Rotation, newKeys bool) error {
+	if newKeys {
+		if _, err := p.Credentials.Rekey(ctx, true); err != nil {
+			return err
+		}
+	}
+	for _, step := range steps {
+		if err := p.Credentials.Rotate(ctx, step); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// takeFurtherSteps passes every gate between two stages. strict is as for checkUnneeded.
+func (d Directory) takeFurtherSteps(ctx context.Context, p *Project, steps []credentials.Rotation, request RotateRequest, strict bool) (err error) {
+	var deployed *plan.Rendering
+	if slices.ContainsFunc(steps, func(r credentials.Rotation) bool { return r.Continues }) {
+		if deployed, err = d.runningRendering(ctx, p, request.NoStack); err != nil {
+			return err
+		}
+	}
+	var reached []credentials.Rotation
+	for _, step := range steps {
+		undeployed, err := p.Rotate(ctx, step, deployed)
+		if err != nil {
+			return err
+		}
+		if !undeployed {
+			reached = append(reached, step)
+		}
+	}
+	if deployed != nil {
+		if err := d.checkUnneeded(ctx, p, reached, *deployed, request, strict); err != nil {
+			return err
+		}
+	}
+	// This comes after every refusal, since it is the only part that writes to the cluster.
+	for _, step := range reached {
+		if err := p.rewriteSecrets(ctx, step, deployed != nil, request.Server); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // runningRendering returns what the cluster's nodes run, or nil if it has no stack.

@@ -17,7 +17,7 @@ import (
 func (a *app) authTokenCommand() *cobra.Command {
 	return group("auth-token", "Manage the users in tokens.csv",
 		"  holdfast auth-token add alice --groups dev\n  holdfast auth-token revoke alice",
-		a.authTokenAddCommand(), a.authTokenListCommand(), a.authTokenRevokeCommand())
+		a.authTokenAddCommand(), a.authTokenListCommand(), a.authTokenRevokeCommand(), a.authTokenRotateCommand())
 }
 
 func (a *app) authTokenAddCommand() *cobra.Command {
@@ -143,4 +143,30 @@ func (a *app) noteUnsealed(p *project.Project, name string) {
 			a.notef("credentials/%s %s; this is the sealed one.", name, change.Reason)
 		}
 	}
+}
+
+func (a *app) authTokenRotateCommand() *cobra.Command {
+	var ttl time.Duration
+	cmd := &cobra.Command{
+		Use:     "rotate USER",
+		Short:   "Replace a user's token, and print the new one alone on stdout",
+		Long:    "Replaces a user's token, and prints the new one alone on stdout. The uid, the groups and any expiry stay.",
+		Example: "  holdfast auth-token rotate alice > alice.token && holdfast update",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			var row tokens.Row
+			err := a.editing(cmd.Context(), func(p *project.Project) (err error) {
+				row, err = p.Credentials.RotateToken(cmd.Context(), args[0], ttl)
+				return err
+			})
+			if err != nil {
+				return err
+			}
+			a.notef("The next `holdfast update` makes this token work, and the old one stop.")
+			_, err = fmt.Fprintln(a.Stdout, row.Token)
+			return err
+		},
+	}
+	durationVar(cmd.Flags(), &ttl, "ttl", 0, "with live delivery: have the new token stop working after this long, such as 30d")
+	return cmd
 }

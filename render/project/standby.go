@@ -1,0 +1,171 @@
+package project
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/holdfast-k8s/holdfast/credentials"
+	"github.com/holdfast-k8s/holdfast/credentials/keyring"
+	"github.com/holdfast-k8s/holdfast/credentials/trust"
+	"github.com/holdfast-k8s/holdfast/render/deploy"
+	"github.com/holdfast-k8s/holdfast/render/plan"
+)
+
+const frontProxyCA = "front-proxy-ca"
+
+// StillNeededError means that a rotation cannot drop a credential yet, and that this ends by itself.
+type StillNeededError struct {
+	// Reasons says who needs what, a line each.
+	Reasons []string
+	// Until is when that is over, or zero if it is not known.
+	Until time.Time
+}
+
+func (e *StillNeededError) Error() string {
+	when := "in a few minutes"
+	if !e.Until.IsZero() {
+		when = "after " + e.Until.Format(time.RFC3339)
+	}
+	return fmt.Sprintf("nothing was dropped, since\n  %s\nRun the same command again %s", strings.Join(e.Reasons, "\n  "), when)
+}
+
+func drops(steps []credentials.Rotation, name string) bool {
+	return slices.ContainsFunc(steps, func(r credentials.Rotation) bool {
+		return r.Name == name && (r.Step == credentials.StepDropOld || r.Step == credentials.StepDropNew)
+	})
+}
+
+// checkUnneeded fails if the steps drop a CA that a kubelet still uses, or a key that pods' tokens still need. Without
+// strict, an API server that cannot be reached draws only a warning.
+func (d Directory) checkUnneeded(ctx context.Context, p *Project, steps []credentials.Rotation, deployed plan.Rendering, request RotateRequest, strict bool) error {
+	ca, key := drops(steps, credentials.CA), drops(steps, credentials.ServiceAccount) && !request.Leaked
+	if !ca && !key {
+		return nil
+	}
+	stack, err := d.stack(ctx, p.Config)
+	if err != nil {
+		return err
+	}
+	holdouts, err := stack.Holdouts(ctx, deployed.LiveManifests)
+	if err != nil {
+		return err
+	}
+	if needed := neededBy(holdouts, ca, key); needed != nil {
+		return needed
+	}
+	// A key that was never used has signed nothing.
+	if !key || request.Back {
+		return nil
+	}
+	tokens, err := p.surveyTokens(ctx, request.Server)
+	switch {
+	case err != nil && strict:
+		return fmt.Errorf("%w; no key was dropped, so run this again where the API server is reachable, or pass --server", err)
+	case err != nil:
+		p.notef("Warning: cannot tell whether pods still need the old service-account key (%v); pass --server to have that checked.", err)
+	case len(tokens.InUse) > 0:
+		return fmt.Errorf("running pods read the Secrets %s, whose tokens the old service-account key signed; "+
+			"delete and recreate those Secrets and restart the pods, or pass --leaked", some(tokens.InUse))
+	// With live delivery the nodes have looked at the tokens themselves.
+	case len(deployed.LiveManifests) == 0 && tokens.Refreshed.After(p.options.Now()):
+		return &StillNeededError{[]string{"the pod " + tokens.Pod + " may still have a token from the old service-account key"}, tokens.Refreshed}
+	case len(tokens.Secrets) > 0:
+		p.notef("Warning: the tokens in the Secrets %s stop working; delete and recreate those Secrets.", some(tokens.Secrets))
+	}
+	return nil
+}
+
+// neededBy returns nil if no node needs what is dropped.
+func neededBy(holdouts []deploy.Holdout, ca, key bool) *StillNeededError {
+	const most = 10
+	needed, timed := &StillNeededError{}, true
+	for _, h := range holdouts {
+		if ca && h.CA != "" {
+			needed.Reasons, timed = append(needed.Reasons, fmt.Sprintf("%s of %s needs the CA that is to go: %s", h.Instance, h.Group, h.CA)), false
+		}
+		if key && h.ServiceAccountKey != "" {
+			needed.Reasons = append(needed.Reasons, fmt.Sprintf("%s of %s needs the service-account key that is to go: %s", h.Instance, h.Group, h.ServiceAccountKey))
+			if timed = timed && !h.Until.IsZero(); h.Until.After(needed.Until) {
+				needed.Until = h.Until
+			}
+		}
+	}
+	if !timed {
+		needed.Until = time.Time{}
+	}
+	if more := len(needed.Reasons) - most; more > 0 {
+		needed.Reasons = append(needed.Reasons[:most], fmt.Sprintf("and %d more", more))
+	}
+	if needed.Reasons == nil {
+		return nil
+	}
+	return needed
+}
+
+func some(names []string) string {
+	const most = 10
+	if len(names) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+	}
+	return strings.Join(names, ", ")
+}
+
+// surveyTokens follows the step that drops the standby, so that one key is left.
+func (p *Project) surveyTokens(ctx context.Context, server string) (trust.Tokens, error) {
+	key, keyErr := p.Credentials.Trusted(credentials.ServiceAccount)
+	config, accessErr := p.adminAccess(ctx, server)
+	if err := cmp.Or(keyErr, accessErr); err != nil {
+		return trust.Tokens{}, err
+	}
+	return trust.SurveyTokens(ctx, config, key)
+}
+
+// Purge finishes the rotation of a CA whose last stage is deployed: see trust.Purge.
+func (d Directory) Purge(ctx context.Context, server string) error {
+	return d.Read(ctx, func(p *Project) error {
+		client, clientErr := p.Credentials.Trusted(credentials.CA)
+		frontProxy, frontProxyErr := p.Credentials.Trusted(frontProxyCA)
+		config, accessErr := p.adminAccess(ctx, server)
+		if err := cmp.Or(clientErr, frontProxyErr, accessErr); err != nil {
+			return err
+		}
+		removed, err := trust.Purge(ctx, config, trust.CAs{Client: client, FrontProxy: frontProxy}, time.After)
+		if err == nil && removed != nil {
+			p.notef("The scheduler, the controller manager and aggregated APIs no longer trust %s.", strings.Join(removed, " and "))
+		}
+		return err
+	})
+}
+
+// deployedKeyring returns nil if the deployment has none that can be read.
+func deployedKeyring(deployed *deploy.Deployment) *keyring.Keyring {
+	if deployed == nil {
+		return nil
+	}
+	ring, _ := keyring.Parse(deployed.Files[keyring.Path])
+	return ring
+}
+
+// dropsPublishedCA reports whether deploying the project ends the rotation of a CA that Purge is for.
+func (p *Project) dropsPublishedCA(deployed *deploy.Deployment) bool {
+	before := deployedKeyring(deployed)
+	return before != nil && slices.ContainsFunc([]string{credentials.CA, frontProxyCA}, func(name string) bool {
+		return before.Rotations[name] > 0 && p.Credentials.Keyring().Rotations[name] == 0
+	})
+}
+
+// purgeAfterDeploy only warns if it cannot purge: the deploy has succeeded, and may have run where the API is out of
+// reach. unfinished says why the nodes may not have the deploy yet.
+func (d Directory) purgeAfterDeploy(ctx context.Context, server string, unfinished error) {
+	if unfinished == nil {
+		unfinished = d.Purge(ctx, server)
+	}
+	if unfinished != nil {
+		d.notef("Warning: the rotation is not finished, since the scheduler, the controller manager and aggregated APIs still trust "+
+			"the dropped CA (%v). Once the update is over, run `holdfast rotate --purge` where the API server is reachable.", unfinished)
+	}
+}
