@@ -165,7 +165,9 @@ func send(ctx context.Context, config *rest.Config, method, path, body string) (
 	if err != nil {
 		return nil, err
 	}
-	request.Header.Set("Content-Type", "application/merge-patch+json")
+	if method == http.MethodPatch {
+		request.Header.Set("Content-Type", "application/merge-patch+json")
+	}
 	if config.BearerToken != "" {
 		request.Header.Set("Authorization", "Bearer "+config.BearerToken)
 	}
