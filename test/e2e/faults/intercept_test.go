@@ -31,7 +31,7 @@ func TestMain(m *testing.M) {
 // operations are the system calls by which Go changes files.
 var operations = map[int32]string{
 	unix.SYS_OPENAT: "create", unix.SYS_WRITE: "write", unix.SYS_FSYNC: "fsync", unix.SYS_MKDIRAT: "mkdir",
-	unix.SYS_RENAMEAT: "rename", unix.SYS_LINKAT: "link", unix.SYS_UNLINKAT: "unlink",
+	unix.SYS_RENAMEAT: "rename", unix.SYS_LINKAT: "link", unix.SYS_UNLINKAT: "unlink", unix.SYS_SYMLINKAT: "symlink",
 }
 
 // launch sends the listener of a new filter down descriptor 3, and becomes the command.
@@ -108,12 +108,16 @@ const (
 // runWithFault runs holdfast with a fault at its at-th file operation. A full disk stays full. It returns that
 // operation's name, which is empty if the command made fewer.
 func runWithFault(p *harness.Project, command, stdin string, f fault, at int) (result harness.Result, struck string) {
+	return runProgramWithFault(p, harness.Binary(), command, stdin, f, at)
+}
+
+func runProgramWithFault(p *harness.Project, program, command, stdin string, f fault, at int) (result harness.Result, struck string) {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	require.NoError(p.T, err)
 	defer unix.Close(pair[0])
 	self, err := os.Executable()
 	require.NoError(p.T, err)
-	cmd := p.Command(self, append([]string{launcherArg, harness.Binary()}, strings.Fields(command)...)...)
+	cmd := p.Command(self, append([]string{launcherArg, program}, strings.Fields(command)...)...)
 	var stdout, stderr strings.Builder
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(stdin), &stdout, &stderr
 	cmd.ExtraFiles = []*os.File{os.NewFile(uintptr(pair[1]), "launcher")}

@@ -4,7 +4,6 @@ package live
 
 import (
 	"context"
-	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -26,9 +25,15 @@ func TestAProductionClusterChangesEveryCredentialInPlace(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 3, 2)
 	c.Holdfast("auth-token", "add", "steady", "--groups", "holdfast:cluster-admins")
+	c.Configure(rig.KubeProxy)
+	c.AddKubeProxyImage()
+	c.addCallerImage()
 	c.Up()
 	c.Kubectl("create", "secret", "generic", "busy")
 	c.RunPod("steady", "")
+	c.Kubectl("rollout", "status", "--namespace", "kube-system", "daemonset/kube-proxy")
+	c.Kubectl("run", "caller", "--image", callerImage)
+	c.WaitReady("pod/caller")
 
 	c.underTraffic(func() {
 		c.take(
@@ -36,6 +41,7 @@ func TestAProductionClusterChangesEveryCredentialInPlace(t *testing.T) {
 			step{"an app's secret changes, and a bad one is taken back", appSecretChanges},
 			step{"every certificate is renewed", everythingIsRenewed},
 			step{"the agent is upgraded", agentIsUpgraded},
+			step{"everything is rotated", everythingIsRotated},
 		)
 	})
 	for _, node := range c.Nodes("") {
@@ -186,6 +192,6 @@ func idleAgents(c cluster) {
 		_, start := read(before[node])
 		kib, end := read(text)
 		require.Positive(c.t, kib)
-		c.t.Log(fmt.Sprintf("the idle agent of %s: %.1f MiB resident, %.3f%% of a core", node, kib/1024, 100*(end-start)/float64(period)))
+		c.t.Logf("the idle agent of %s: %.1f MiB resident, %.3f%% of a core", node, kib/1024, 100*(end-start)/float64(period))
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"sync"
 	"time"
 
@@ -150,4 +151,23 @@ func (p *Process) Wait() harness.Result {
 		require.Fail(p.rig.t, "holdfast did not end")
 	}
 	return harness.Result{Stdout: p.read("stdout"), Stderr: p.Stderr(), Code: p.cmd.ProcessState.ExitCode()}
+}
+
+// Kill ends the process with no warning.
+func (p *Process) Kill() {
+	p.rig.t.Helper()
+	require.NoError(p.rig.t, p.cmd.Process.Kill())
+	<-p.done
+}
+
+// Await returns once the standard error matches a regular expression, and fails the test if the process ends first.
+func (p *Process) Await(pattern string) {
+	p.rig.t.Helper()
+	for expression := regexp.MustCompile(pattern); !expression.MatchString(p.Stderr()); {
+		select {
+		case <-p.done:
+			require.Regexp(p.rig.t, expression, p.Stderr(), "holdfast has ended")
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
 }

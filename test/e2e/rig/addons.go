@@ -1,0 +1,34 @@
+//go:build e2e
+
+package rig
+
+// KubeProxy is the setting that lets kube-proxy run here. With any other value it resizes the host's connection table.
+const KubeProxy = `kubeProxy: {enabled: true, flags: {conntrack-max-per-core: "0"}}`
+
+const libDir = "/usr/lib/x86_64-linux-gnu/"
+
+// withLibc returns the node image's files that match the patterns, and its C library.
+func (r *Rig) withLibc(patterns ...string) map[string][]byte {
+	files := r.ImageFiles(append(patterns, libDir+"ld-linux*", libDir+"lib[cm].so.6", libDir+"libpthread.so.0", libDir+"libresolv.so.2")...)
+	files["/lib64/ld-linux-x86-64.so.2"] = files[libDir+"ld-linux-x86-64.so.2"]
+	return files
+}
+
+// AddKubeProxyImage builds kube-proxy's image from the real program, under the name that its manifest asks for.
+func (r *Rig) AddKubeProxyImage() {
+	r.t.Helper()
+	files := r.withLibc("/usr/sbin/xtables-nft-multi", libDir+"xtables/*", libDir+"libxtables.so.12", libDir+"libmnl.so.0", libDir+"libnftnl.so.11")
+	for _, name := range []string{"iptables", "iptables-save", "iptables-restore"} {
+		files["/usr/sbin/"+name] = files["/usr/sbin/xtables-nft-multi"]
+	}
+	files["/usr/local/bin/kube-proxy"] = r.Program("kube-proxy")
+	r.AddImage("registry.k8s.io/kube-proxy:"+r.Config().KubernetesVersion, files)
+}
+
+// AddCoreDNSImage does the same for CoreDNS.
+func (r *Rig) AddCoreDNSImage() {
+	r.t.Helper()
+	files := r.withLibc()
+	files["/coredns"] = r.Program("coredns")
+	r.AddImage("registry.k8s.io/coredns/coredns:"+r.Config().KubeDNS.Version, files, "/coredns")
+}
