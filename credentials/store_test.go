@@ -31,6 +31,7 @@ type checkout struct {
 	keyFile  string
 	now      time.Time
 	live     bool
+	version  int
 	deployed func(context.Context) (bool, error)
 }
 
@@ -43,7 +44,7 @@ func newCheckout(t *testing.T) checkout {
 
 func (c checkout) open() *credentials.Store {
 	spec := spec
-	spec.Live = c.live
+	spec.Live, spec.TemplateVersion = c.live, c.version
 	store, err := credentials.Open(c.files, spec, credentials.Options{
 		Access: keyring.Access{KeyFile: c.keyFile}, Now: func() time.Time { return c.now }, Rand: rand.Reader, Deployed: c.deployed,
 	})

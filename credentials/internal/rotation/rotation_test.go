@@ -37,7 +37,7 @@ func TestPlan(t *testing.T) {
 		{row: "worker", refusal: "does not use"},
 		{row: catalog.BootstrapToken, to: UseNew},
 		{row: catalog.BootstrapToken, from: UseNew, to: None, request: Request{Now: true}},
-		{row: catalog.Tokens, refusal: "auth-token revoke"},
+		{row: catalog.Tokens, refusal: "auth-token rotate"},
 	} {
 		move, err := Plan(c.Row(test.row), test.from, test.imported, test.request)
 		if test.refusal != "" {

@@ -1,0 +1,120 @@
+package credentials_test
+
+import (
+	"crypto/x509"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast-k8s/holdfast/credentials"
+	"github.com/holdfast-k8s/holdfast/credentials/pki"
+)
+
+// onController returns the certificates in a controller's file.
+func (c checkout) onController(name string) []*x509.Certificate {
+	inventory, err := c.open().Inventory()
+	require.NoError(c.t, err)
+	files := inventory.Files[credentials.Controller]
+	at := slices.IndexFunc(files, func(f credentials.NodeFile) bool { return f.Path == "/etc/kubernetes/pki/"+name })
+	certificates, err := pki.ParseCertificates(files[at].Content)
+	require.NoError(c.t, err)
+	return certificates
+}
+
+// accepts reports whether a peer that has c's ca.crt takes a leaf of later's, sent with the API server's chain.
+func (c checkout) accepts(later checkout, leaf string) bool {
+	certificate := later.onController(leaf)[0]
+	options := x509.VerifyOptions{
+		Roots: x509.NewCertPool(), Intermediates: x509.NewCertPool(), CurrentTime: later.now, KeyUsages: certificate.ExtKeyUsage,
+	}
+	options.Roots.AddCert(c.onController("ca.crt")[0])
+	for _, link := range later.onController("apiserver.crt")[1:] {
+		options.Intermediates.AddCert(link)
+	}
+	_, err := certificate.Verify(options)
+	return err == nil
+}
+
+func (c checkout) withNewCA() checkout { return c.rotate("ca").rotate("ca").rotate("ca") }
+
+func TestAClientOfAnEarlierCAStillConnects(t *testing.T) {
+	first := newCheckout(t)
+	first.version = 2
+	second := first.later(year / 2).withNewCA()
+	back, leaked := credentials.RotateOptions{Back: true}, credentials.RotateOptions{Leaked: true}
+	version1 := first
+	version1.version = 1
+	for name, c := range map[string]struct {
+		later    checkout
+		connects bool
+	}{
+		"in the second stage":         {first.rotate("ca").rotate("ca"), true},
+		"after the last":              {second, true},
+		"after a renewal":             {second.renew(0), true},
+		"after a new key for the API": {second.rotate("apiserver"), true},
+		"after a step back":           {second.rotate("ca").rotate("ca").rotateWith("ca", back), true},
+		"after three rotations":       {second.withNewCA().withNewCA(), true},
+		"after four":                  {second.withNewCA().withNewCA().withNewCA(), false},
+		"after a leak":                {second.rotate("ca").rotateWith("ca", leaked), false},
+		"after a leak, noticed late":  {first.rotate("ca").rotate("ca").rotateWith("ca", leaked), false},
+		"once that is ended":          {second.after(func(s *credentials.Store) error { s.EndCrossSigning(); return nil }), false},
+		"in template version 1":       {version1.withNewCA(), false},
+	} {
+		assert.Equal(t, c.connects, first.accepts(c.later, "apiserver.crt"), name)
+		assert.False(t, first.accepts(c.later, "admin.crt"), "a client certificate, %s", name)
+	}
+	assert.Equal(t, first.onController("ca.crt")[0].NotAfter, second.open().CrossSignedUntil())
+	assert.Len(t, second.later(9*year+3*year/4).rotate("apiserver").onController("apiserver.crt"), 1, "an expired one goes with the next certificate")
+}
+
+func TestSeveralCredentialsGoThroughTheirStagesTogether(t *testing.T) {
+	c := newCheckout(t).rotate("etcd-ca").rotate("etcd-ca")
+	names := c.open().Rotatable()
+	var rounds []string
+	for next := c.open().FirstRotations; ; next = c.open().FurtherRotations {
+		steps, err := next(names, credentials.RotateOptions{})
+		require.NoError(t, err)
+		if steps == nil {
+			break
+		}
+		var round []string
+		for _, step := range steps {
+			round = append(round, string(step.Step)+" "+strings.TrimSuffix(step.Name, ".yaml"))
+			c = c.after(func(s *credentials.Store) error { return s.Rotate(t.Context(), step) })
+		}
+		rounds = append(rounds, strings.Join(round, ", "))
+	}
+	assert.Equal(t, []string{
+		"trust-both ca, trust-both front-proxy-ca, trust-both service-account, trust-both encryption-config, use-new kubelet-tls-bootstrap-token",
+		"use-new ca, use-new front-proxy-ca, use-new service-account, use-new encryption-config",
+		"drop-old ca, drop-old etcd-ca, drop-old front-proxy-ca, drop-old service-account, drop-old encryption-config, drop-old kubelet-tls-bootstrap-token",
+	}, rounds)
+}
+
+func TestRotatingATokenKeepsItsRights(t *testing.T) {
+	c := newCheckout(t)
+	c.live = true
+	c = c.add("bob").after(func(s *credentials.Store) error {
+		_, err := s.AddExpiringToken(t.Context(), "alice", "7", []string{"dev"}, time.Hour)
+		return err
+	})
+	before, err := c.open().Tokens(t.Context())
+	require.NoError(t, err)
+	after, err := c.after(func(s *credentials.Store) error {
+		_, err := s.RotateToken(t.Context(), "alice", 0)
+		return err
+	}).open().Tokens(t.Context())
+	require.NoError(t, err)
+	require.NotEqual(t, before[0].Token, after[0].Token)
+	after[0].Token = before[0].Token
+	assert.Equal(t, before, after)
+
+	_, err = c.later(time.Hour).open().RotateToken(t.Context(), "alice", 0)
+	assert.ErrorContains(t, err, "has expired")
+	_, err = c.open().RotateToken(t.Context(), "carol", 0)
+	assert.ErrorContains(t, err, "has no token")
+}
