@@ -27,6 +27,8 @@ type DeployRequest struct {
 	Confirm func(*config.Cluster, *deploy.Update) error
 	// SkipWait returns once the stack has started to change.
 	SkipWait bool
+	// Server is where to reach the API after a CA has been dropped, if not by the cluster's own name.
+	Server string
 }
 
 // Outcome says how far a deploy or a deletion got.
@@ -42,6 +44,7 @@ type Outcome struct {
 // to, and unlocks it before the long wait.
 func (d Directory) Deploy(ctx context.Context, request DeployRequest) (outcome Outcome, err error) {
 	var update *deploy.Update
+	dropsCA := false
 	err = d.Edit(ctx, func(p *Project) (err error) {
 		outcome.Stack = p.Config.ClusterName
 		if update, err = d.prepare(ctx, p, request); err != nil {
@@ -50,6 +53,7 @@ func (d Directory) Deploy(ctx context.Context, request DeployRequest) (outcome O
 		if err := p.agree(update, request); err != nil {
 			return err
 		}
+		dropsCA = p.dropsPublishedCA(update.Deployed())
 		if count := len(p.Credentials.Changes()) + len(p.workspace.queued); count > 0 {
 			p.notef("Writing %d of the project's files, which were stale; commit them.", count)
 		}
@@ -69,10 +73,14 @@ func (d Directory) Deploy(ctx context.Context, request DeployRequest) (outcome O
 	}
 	if request.SkipWait {
 		outcome.Running = update.Started()
-		return outcome, nil
+	} else {
+		// Also with nothing to change, nodes may still be installing what an earlier run deployed.
+		err = update.Wait(ctx)
 	}
-	// Also with nothing to change, nodes may still be installing what an earlier run deployed.
-	return outcome, update.Wait(ctx)
+	if dropsCA {
+		d.purgeAfterDeploy(ctx, request.Server, err == nil && !request.SkipWait)
+	}
+	return outcome, err
 }
 
 func (d Directory) prepare(ctx context.Context, p *Project, request DeployRequest) (*deploy.Update, error) {

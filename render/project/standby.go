@@ -3,6 +3,7 @@ package project
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -159,9 +160,10 @@ func (p *Project) dropsPublishedCA(deployed *deploy.Deployment) bool {
 }
 
 // purgeAfterDeploy only warns if it cannot purge: the deploy has succeeded, and may have run where the API is out of
-// reach. unfinished says why the nodes may not have the deploy yet.
-func (d Directory) purgeAfterDeploy(ctx context.Context, server string, unfinished error) {
-	if unfinished == nil {
+// reach. over says that every node has the deploy.
+func (d Directory) purgeAfterDeploy(ctx context.Context, server string, over bool) {
+	unfinished := errors.New("the update was not seen to its end")
+	if over {
 		unfinished = d.Purge(ctx, server)
 	}
 	if unfinished != nil {

@@ -93,6 +93,7 @@ func (a *app) deployCommand(options deploy.Options, cmd *cobra.Command) *cobra.C
 		"for live delivery: the `path` of holdfast-agent for Linux, or of its directory (default beside holdfast)")
 	flags.BoolVar(&f.UpgradeAgent, "upgrade-agent", false, "deploy that agent, where otherwise the stack keeps the one it has")
 	durationVar(flags, &f.NodeTimeout, "timeout", deploy.DefaultNodeTimeout, "how long to wait for running nodes to install a change, once the stack has it")
+	flags.StringVar(&f.Server, "server", "", "the API server's `URL`, for an update that drops a CA (default the cluster's own name)")
 	// kube-aws's flag asks for what stack.json always is.
 	flags.Bool("pretty-print", true, "")
 	flags.Lookup("pretty-print").Hidden = true

@@ -44,8 +44,8 @@ type step struct {
 }
 
 // newCluster makes a project with live delivery, a user alice, and workers that run app.
-func newCluster(t *testing.T, controlPlane, workers int) cluster {
-	c := cluster{rig.New(t), t}
+func newCluster(t *testing.T, r *rig.Rig, controlPlane, workers int) cluster {
+	c := cluster{r, t}
 	c.Init(fmt.Sprintf("{credentialDelivery: live, kubeDns: {enabled: false}, kubeProxy: {enabled: false}, etcd: {count: %d}, controller: {count: %[1]d}}", controlPlane))
 	c.Configure(fmt.Sprintf("worker: {nodePools: [{name: %s, autoScalingGroup: {minSize: %d, maxSize: 9}, %s}]}", rig.Pool, workers, app))
 	c.set("app-key", "first")

@@ -23,7 +23,7 @@ import (
 
 func TestAProductionClusterChangesEveryCredentialInPlace(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, 3, 2)
+	c := newCluster(t, rig.NewAlone(t), 3, 2)
 	c.Holdfast("auth-token", "add", "steady", "--groups", "holdfast:cluster-admins")
 	c.Configure(rig.KubeProxy)
 	c.AddKubeProxyImage()

@@ -22,7 +22,7 @@ const prefix = live.Prefix("clusters/rig/")
 
 func TestANodeKeepsServingWhateverGoesWrong(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, 1, 1)
+	c := newCluster(t, rig.New(t), 1, 1)
 	c.Up()
 	c.take(
 		step{"agents are idle", idleAgents},
