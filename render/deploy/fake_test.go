@@ -104,7 +104,10 @@ func page[T any](items []T, token *string, size int) ([]T, *string) {
 func (f *fake) answer(input any) (any, error) {
 	switch in := input.(type) {
 	case *s3.ListObjectsV2Input:
-		keys, next := page(slices.Sorted(maps.Keys(f.objects)), in.ContinuationToken, f.pageSize)
+		keys := slices.DeleteFunc(slices.Sorted(maps.Keys(f.objects)), func(key string) bool {
+			return !strings.HasPrefix(key, aws.ToString(in.Prefix))
+		})
+		keys, next := page(keys, in.ContinuationToken, f.pageSize)
 		out := &s3.ListObjectsV2Output{NextContinuationToken: next, IsTruncated: new(next != nil)}
 		for _, key := range keys {
 			out.Contents = append(out.Contents, s3types.Object{Key: &key, ETag: etag(f.objects[key])})
@@ -114,7 +117,18 @@ func (f *fake) answer(input any) (any, error) {
 		if f.objects[*in.Key] == nil {
 			return nil, apiError("NoSuchKey", "")
 		}
-		return &s3.GetObjectOutput{Body: io.NopCloser(bytes.NewReader(f.objects[*in.Key]))}, nil
+		return &s3.GetObjectOutput{Body: io.NopCloser(bytes.NewReader(f.objects[*in.Key])), ETag: etag(f.objects[*in.Key])}, nil
+	case *s3.DeleteObjectInput:
+		if in.IfMatch != nil && *in.IfMatch != *etag(f.objects[*in.Key]) {
+			return nil, apiError("PreconditionFailed", "")
+		}
+		delete(f.objects, *in.Key)
+		return &s3.DeleteObjectOutput{}, nil
+	case *s3.DeleteObjectsInput:
+		for _, o := range in.Delete.Objects {
+			delete(f.objects, *o.Key)
+		}
+		return &s3.DeleteObjectsOutput{}, nil
 	case *s3.HeadObjectInput:
 		return &s3.HeadObjectOutput{ETag: etag(f.objects[*in.Key])}, nil
 	case *s3.PutObjectInput:
