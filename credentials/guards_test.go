@@ -96,6 +96,10 @@ func TestWhatWasReplacedOutrightIsNotDeployedOverTheOriginal(t *testing.T) {
 	require.ErrorIs(t, replaced.rotate(name).over(original), credentials.ErrOutright, "a rotation afterwards does not hide it")
 	require.NoError(t, replaced.rotate(name).over(replaced), "as when it was replaced before the first deploy")
 	require.NoError(t, original.set(name, other, credentials.EditOptions{Outright: true}).over(original))
+
+	rollback := original.over(original.rotate(name).rotate(name))
+	require.ErrorIs(t, rollback, credentials.ErrStale)
+	require.ErrorIs(t, rollback, credentials.ErrOutright, "the old file lacks the key that now writes")
 }
 
 func TestAnImportedCAIsNotSucceededSilently(t *testing.T) {

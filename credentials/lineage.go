@@ -19,8 +19,9 @@ var (
 	ErrUnrelated = errors.New("the project's credentials are unrelated to the deployed ones")
 	// ErrStale means that the deployed credentials hold changes that the project lacks.
 	ErrStale = errors.New("this checkout is older than what is deployed")
-	// ErrOutright means that a deployed credential was replaced without the stages of a rotation.
-	ErrOutright = errors.New("a deployed credential was replaced outright, which would break the cluster")
+	// ErrOutright means that deploying would replace a credential without the stages of a rotation. It may come
+	// together with ErrStale, and then going back on purpose is not safe either.
+	ErrOutright = errors.New("a deployed credential would be replaced outright, which breaks the cluster")
 )
 
 // Lineage is a compact, public mark of where a store stands, kept with a deployment.
@@ -103,9 +104,14 @@ func (s *Store) DescendsFrom(deployed Lineage) error {
 			behind = append(behind, s.catalog.Asset(name).Path())
 		}
 	}
-	if len(behind) > 0 {
-		slices.Sort(behind)
-		return fmt.Errorf("%w: %s", ErrStale, strings.Join(behind, ", "))
+	if len(behind) == 0 {
+		return nil
 	}
-	return nil
+	slices.Sort(behind)
+	stale := fmt.Errorf("%w: %s", ErrStale, strings.Join(behind, ", "))
+	if atRest := s.catalog.Asset(EncryptionConfig).Path(); slices.Contains(behind, atRest) {
+		return fmt.Errorf("%w; %w, since Secrets may need a key that this %s lacks; pull what was deployed or run "+
+			"`holdfast recover`, and undo a stage with `holdfast rotate --back`", stale, ErrOutright, atRest)
+	}
+	return stale
 }
