@@ -213,6 +213,10 @@ func (m *teamModel) git(c *colleague, what string, args ...string) bool {
 			finished = try(p, "rebase", "--continue")
 			continue
 		}
+		if finished && (args[0] == "cherry-pick" || args[0] == "revert") {
+			// What the render changed joins the same commit, which others may pick in turn.
+			c.Git("reset", "--quiet", "--soft", start)
+		}
 		c.Commit()
 		m.log[len(m.log)-1] += "done"
 		return true
