@@ -48,6 +48,7 @@ type Group struct {
 	config.Machine
 	NodeLabels map[string]string
 	Taints     []config.Taint
+	config.Purchase
 
 	MinSize, MaxSize                   int
 	RollingUpdateMinInstancesInService int
@@ -103,7 +104,7 @@ func Groups(cluster *config.Cluster) []*Group {
 		size := pool.AutoScalingGroup
 		groups = append(groups, &Group{
 			Name: pool.Name, Role: string(credentials.Worker), ID: poolID(pool.Name),
-			Machine: pool.Machine, NodeLabels: pool.NodeLabels, Taints: pool.Taints,
+			Machine: pool.Machine, NodeLabels: pool.NodeLabels, Taints: pool.Taints, Purchase: pool.Purchase,
 			MinSize: size.MinSize, MaxSize: size.MaxSize, Autoscaled: pool.Autoscaling.ClusterAutoscaler.Enabled,
 			RollingUpdateMinInstancesInService: size.RollingUpdateMinInstancesInService,
 			KubernetesVersion:                  cluster.PoolVersion(pool), Roll: poolRoll(pool),

@@ -12,6 +12,7 @@ import (
 	"github.com/holdfast-k8s/holdfast/credentials"
 	"github.com/holdfast-k8s/holdfast/fingerprint"
 	"github.com/holdfast-k8s/holdfast/render/config"
+	"github.com/holdfast-k8s/holdfast/render/internal/issuer"
 	"github.com/holdfast-k8s/holdfast/render/internal/layout"
 	"github.com/holdfast-k8s/holdfast/render/internal/view"
 	"github.com/holdfast-k8s/holdfast/render/live"
@@ -30,6 +31,8 @@ type Output struct {
 	// Stack is the CloudFormation template.
 	Stack  []byte
 	Groups []*GroupOutput
+	// Issuer has the public documents that serviceAccountIssuer must serve, by their paths below it.
+	Issuer map[string][]byte
 	// Warnings are about settings that work but will hurt, each as file:line.
 	Warnings []string
 }
@@ -96,6 +99,9 @@ func Render(cluster *config.Cluster, inventory credentials.Inventory, set *templ
 	}
 	data.Groups, data.EtcdMembers, data.KMSKeyARNs = finished, finished[:cluster.Etcd.Count], inventory.KMSKeyARNs
 	addPointers(cluster, finished, out.Groups)
+	if out.Issuer, err = issuerDocuments(cluster, inventory); err != nil {
+		return nil, err
+	}
 	if out.Stack, err = renderStack(data.Groups, view.New(cluster.TemplateVersion, data, held), set); err != nil {
 		return nil, err
 	}
@@ -162,6 +168,9 @@ func inParallel(set *templates.Set, count int, work func(*templates.Set, int) er
 // Files returns the content of a rendered/ directory, by path.
 func (o *Output) Files() map[string][]byte {
 	files := map[string][]byte{layout.Stack: o.Stack}
+	for path, content := range o.Issuer {
+		files[issuer.RenderedDir+"/"+path] = content
+	}
 	for _, g := range o.Groups {
 		files[g.Name+"/"+layout.CloudConfig] = g.UserData
 		files[g.Name+"/"+layout.Manifest] = g.Manifest.Bytes()

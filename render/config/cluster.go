@@ -39,6 +39,11 @@ type Cluster struct {
 
 	Network  `yaml:",inline"`
 	Software `yaml:",inline"`
+	Issuers  `yaml:",inline"`
+
+	Proxy          Proxy          `yaml:"proxy" since:"2" doc:"An HTTP proxy for what nodes fetch from outside the cluster."`
+	SessionManager SessionManager `yaml:"sessionManager" since:"2" doc:"A shell on the nodes through AWS Systems Manager, in place of SSH."`
+	AuditLog       AuditLog       `yaml:"auditLog" since:"2" doc:"A log of the API's requests, on each controller."`
 
 	Etcd       Etcd       `yaml:"etcd" doc:"The etcd members, each a node group of its own."`
 	Controller Controller `yaml:"controller" doc:"The nodes that run the control plane."`
@@ -161,6 +166,7 @@ type NodePool struct {
 
 	KubernetesVersion string `yaml:"kubernetesVersion" since:"2" doc:"The group's Kubernetes release; the cluster's by default."`
 	Rolling           `yaml:",inline"`
+	Purchase          `yaml:",inline"`
 
 	// KeepsStatedMinimum says that the file sets rollingUpdateMinInstancesInService. It is not a setting.
 	KeepsStatedMinimum bool `yaml:"-"`

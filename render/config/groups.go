@@ -74,6 +74,7 @@ func (p *NodePool) settle(check *checker, path string) {
 	}
 	p.settleSize(check, path)
 	p.settleRolling(check, path)
+	p.settlePurchase(check, path)
 	check.labels(path+".nodeLabels", p.NodeLabels)
 	for i, taint := range p.Taints {
 		at := index(path+".taints", i)

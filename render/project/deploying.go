@@ -44,10 +44,12 @@ type Outcome struct {
 // to, and unlocks it before the long wait.
 func (d Directory) Deploy(ctx context.Context, request DeployRequest) (outcome Outcome, err error) {
 	var update *deploy.Update
+	var publication *deploy.Publication
 	dropsCA := false
 	err = d.Edit(ctx, func(p *Project) (err error) {
 		outcome.Stack = p.Config.ClusterName
-		if update, err = d.prepare(ctx, p, request); err != nil {
+		request.Targets = p.targets(request.Targets)
+		if update, publication, err = d.prepare(ctx, p, request); err != nil {
 			return err
 		}
 		if err := p.agree(update, request); err != nil {
@@ -59,13 +61,16 @@ func (d Directory) Deploy(ctx context.Context, request DeployRequest) (outcome O
 		}
 		return nil
 	})
+	if err == nil && publication != nil {
+		err = publication.Begin(ctx)
+	}
 	switch {
 	case err != nil:
 		return outcome, err
 	case update.Running:
 		d.notef("The stack %s is already applying this change.", outcome.Stack)
 	case !update.Pending():
-		outcome.Unchanged = true
+		outcome.Unchanged = publication == nil
 	default:
 		if err := update.Apply(ctx, d.Rand); err != nil {
 			return outcome, err
@@ -80,40 +85,47 @@ func (d Directory) Deploy(ctx context.Context, request DeployRequest) (outcome O
 	if dropsCA {
 		d.purgeAfterDeploy(ctx, request.Server, err == nil && !request.SkipWait)
 	}
-	return outcome, err
+	if err != nil {
+		return outcome, err
+	}
+	return outcome, d.withdrawKeys(ctx, publication, request)
 }
 
-func (d Directory) prepare(ctx context.Context, p *Project, request DeployRequest) (*deploy.Update, error) {
+func (d Directory) prepare(ctx context.Context, p *Project, request DeployRequest) (*deploy.Update, *deploy.Publication, error) {
 	stack, err := d.stack(ctx, p.Config)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if err := p.CheckDeployable(); errors.Is(err, ErrNoImage) {
-		return nil, fmt.Errorf("%w; %s", err, stack.SuggestImage(ctx))
+		return nil, nil, fmt.Errorf("%w; %s", err, stack.SuggestImage(ctx))
 	} else if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	result, err := p.RenderStack(ctx, nil)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	release, err := p.Release(result)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	release.Targets, release.EverHad = p.targets(request.Targets), p.everHad(ctx)
+	release.Targets, release.EverHad = request.Targets, p.everHad(ctx)
 	update, err := stack.Prepare(ctx, release, request.Options)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if err := p.nameReturningUsers(ctx, update); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if update.Deployed() == nil && !update.Running {
 		p.warnOfFirstChoices()
 	}
+	publication, err := p.preparePublication(ctx, stack, result)
+	if err != nil {
+		return nil, nil, err
+	}
 	// This comes last, so that no one is told to reissue certificates for a setting that cannot change.
-	return update, result.CheckIssued()
+	return update, publication, result.CheckIssued()
 }
 
 // targets returns nil for words that mean the whole stack.

@@ -70,7 +70,7 @@ func (p *Project) renderingAt(ctx context.Context, commit string) (plan.Renderin
 	if _, noKeyring := fs.Stat(files, keyring.Path); err != nil || committed.Inputs.Lineage != nil || noKeyring != nil {
 		return committed, files, err
 	}
-	earlier, err := openCopy(commit, files, p.options)
+	earlier, err := p.openCommit(ctx, commit, files)
 	if err != nil {
 		return committed, nil, err
 	}
@@ -93,7 +93,7 @@ func (p *Project) everHad(ctx context.Context) func(key, value string) bool {
 	var past []plan.Settings
 	return func(key, value string) bool {
 		if past == nil {
-			log, _ := p.git(ctx, slices.Concat([]string{"log", "--format=%H", "-n", mostCommits, "--"}, sourcePaths)...)
+			log, _ := p.git(ctx, slices.Concat([]string{"log", "--format=%H", "-n", mostCommits, "--"}, sourcePaths, p.workspace.extended)...)
 			unread, past = strings.Fields(string(log)), []plan.Settings{}
 		}
 		for !slices.ContainsFunc(past, func(s plan.Settings) bool { return s[key] == value }) {
@@ -114,7 +114,7 @@ func (p *Project) settingsAt(ctx context.Context, commit string) (plan.Settings,
 	if err != nil {
 		return nil, err
 	}
-	earlier, err := openCopy(commit, files, p.options)
+	earlier, err := p.openCommit(ctx, commit, files)
 	if err != nil {
 		return nil, err
 	}

@@ -107,7 +107,7 @@ func (d Directory) renderCopy(files map[string][]byte, deployed plan.Rendering) 
 	if err != nil {
 		return nil, err
 	}
-	p, err := openCopy("the bucket", fsys, d.Options)
+	p, err := openCopy("the bucket", fsys, d.Options, nil)
 	if err != nil {
 		return nil, err
 	}

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 
 	"github.com/holdfast-k8s/holdfast/render/config"
 )
@@ -33,7 +34,16 @@ func configSource(w *workspace, version int) (config.Source, error) {
 		err = fmt.Errorf("%s does not exist; run `holdfast init`, or name the project with --dir",
 			filepath.Join(w.dir, config.FileName))
 	}
-	return config.Source{File: config.FileName, Data: data, Version: version, Read: extendedFiles(w.dir)}, err
+	source := config.Source{File: config.FileName, Data: data, Version: version}
+	if w.readExtended != nil {
+		source.Read = func(name string) ([]byte, error) {
+			if !slices.Contains(w.extended, name) {
+				w.extended = append(w.extended, name)
+			}
+			return w.readExtended(name)
+		}
+	}
+	return source, err
 }
 
 // extendedFiles reads the files that a cluster.yaml in dir extends, which may lie outside it.
@@ -43,4 +53,24 @@ func extendedFiles(dir string) func(string) ([]byte, error) {
 		parent := filepath.Clean(dir) + string(filepath.Separator) + filepath.FromSlash(path.Dir(name))
 		return read(os.DirFS(parent), path.Base(name), config.MaxFileBytes)
 	}
+}
+
+// selfContainedConfig returns the settings as one file, for a copy that will not have the extended ones beside it.
+func (p *Project) selfContainedConfig() ([]byte, error) {
+	source, err := configSource(p.workspace, p.Config.TemplateVersion)
+	if err != nil {
+		return nil, err
+	}
+	merged, err := source.Merged()
+	if err != nil {
+		return nil, err
+	}
+	return merged.YAML()
+}
+
+// openCommit opens the project's files of a commit, with the extended files as that commit has them.
+func (p *Project) openCommit(ctx context.Context, commit string, files fs.FS) (*Project, error) {
+	return openCopy(commit, files, p.options, func(name string) ([]byte, error) {
+		return p.git(ctx, "cat-file", "blob", commit+":./"+name)
+	})
 }

@@ -24,7 +24,11 @@ func (p *Project) sources() (map[string][]byte, error) {
 			return nil, err
 		}
 	}
-	return files, nil
+	var err error
+	if len(p.workspace.extended) > 0 {
+		files[config.FileName], err = p.selfContainedConfig()
+	}
+	return files, err
 }
 
 // inMemory returns files, by their paths, as a file system.
@@ -48,9 +52,9 @@ func inMemory(files map[string][]byte) (fs.FS, error) {
 
 // openCopy opens a project that is not on disk, such as one from git or from the bucket. It cannot be committed, and
 // gives no notices.
-func openCopy(name string, files fs.FS, options Options) (*Project, error) {
+func openCopy(name string, files fs.FS, options Options, readExtended func(string) ([]byte, error)) (*Project, error) {
 	options.Notify, options.UpgradeTemplates = nil, false
-	p := &Project{workspace: &workspace{dir: name, files: files, queued: map[string]txn.Change{}}, options: options}
+	p := &Project{workspace: &workspace{dir: name, files: files, readExtended: readExtended, queued: map[string]txn.Change{}}, options: options}
 	var err error
 	if p.Config, err = loadConfig(p.workspace); err != nil {
 		return nil, err

@@ -23,8 +23,11 @@ type workspace struct {
 	dir       string
 	files     fs.FS
 	exclusive bool
-	lock      io.Closer
-	queued    map[string]txn.Change
+	// readExtended reads a file that cluster.yaml extends, and extended lists those that it has read.
+	readExtended func(name string) ([]byte, error)
+	extended     []string
+	lock         io.Closer
+	queued       map[string]txn.Change
 	// interrupted, if set, stops the evaluation of templates when it is closed.
 	interrupted <-chan struct{}
 	// warned says that a rendering's warnings have been shown.
@@ -40,7 +43,7 @@ func openWorkspace(ctx context.Context, dir string, exclusive bool, notify func(
 	if err != nil {
 		return nil, fmt.Errorf("cannot use the directory %s: %w; check --dir", dir, err)
 	}
-	w := &workspace{dir: dir, exclusive: exclusive, lock: lock, queued: map[string]txn.Change{}}
+	w := &workspace{dir: dir, readExtended: extendedFiles(dir), exclusive: exclusive, lock: lock, queued: map[string]txn.Change{}}
 	if exclusive {
 		err = txn.Recover(dir)
 	}

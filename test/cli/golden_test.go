@@ -30,10 +30,11 @@ func requireSameFiles(t *testing.T, want, got map[string]string, remedy string) 
 	}
 }
 
-// The four mixes of TLS bootstrap and custom tokens, and live delivery. Between them, their settings reach every template.
+// The four mixes of TLS bootstrap and custom tokens, live delivery, and what else a production cluster sets. Between
+// them, their settings reach every template.
 func TestGolden(t *testing.T) {
 	t.Parallel()
-	for mix, tokens := range map[string]bool{"bootstrap-tokens": true, "expiring": false, "tokens": true, "neither": false, "live": true} {
+	for mix, tokens := range map[string]bool{"bootstrap-tokens": true, "expiring": false, "tokens": true, "neither": false, "live": true, "production": false} {
 		t.Run(mix, func(t *testing.T) {
 			t.Parallel()
 			p := harness.New(t)

@@ -18,14 +18,41 @@ type (
 		Cluster
 		CredentialDelivery string
 		EBSKMSKeyARN       string
+
+		ServiceAccountIssuer          string
+		AcceptedServiceAccountIssuers []string
+		Proxy                         Proxy
+		SessionManager                SessionManager
+		AuditLog                      AuditLog
 	}
 	GroupV2 struct {
 		Group
 		AMIID, KubernetesVersion           string
 		Roll                               Roll
+		InstanceTypes                      []string
+		Spot                               Spot
 		Agent, Snapshots                   bool
 		PointerName, Pointer               string
 		AgentPrefix, StatusPrefix, TurnKey string
+	}
+	Proxy struct {
+		URL    string
+		Direct []string
+	}
+	SessionManager struct {
+		Enabled         bool
+		Version, Mirror string
+		Checksums       map[string]string
+	}
+	AuditLog struct {
+		Enabled                    bool
+		LogPath                    string
+		MaxAge, MaxBackup, MaxSize int
+	}
+	Spot struct {
+		Enabled                          bool
+		MaxPrice                         string
+		OnDemandBase, OnDemandPercentage int
 	}
 	Roll struct {
 		MaxSize                                  int

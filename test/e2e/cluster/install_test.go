@@ -17,6 +17,7 @@ func TestNodesInstallWhatTheirImageLacks(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)
 	r.Init(fmt.Sprintf("{etcd: {version: %s}, containerd: {version: %s}}", rig.EtcdVersion, rig.ContainerdVersion))
+	proxy := useProductionSettings(t, r)
 	version := r.Config().KubernetesVersion
 	path := func(program string) string {
 		return fmt.Sprintf("/kubernetes/%s/bin/linux/%s/%s", version, runtime.GOARCH, program)
@@ -67,6 +68,7 @@ func TestNodesInstallWhatTheirImageLacks(t *testing.T) {
 	assert.Equal(t, "/usr/local/bin/containerd",
 		worker.Run(`readlink "/proc/$(systemctl show --value --property MainPID containerd)/exe"`))
 	r.RunPod("installed", "")
+	assertProductionSettings(t, r, proxy, controller, worker)
 }
 
 func TestFailedBoots(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -38,14 +39,17 @@ type Rig struct {
 	// KMSKeyARN is a key that moto has.
 	KMSKeyARN string
 
-	t        testing.TB
-	host     host
-	work     string
-	network  *network
-	mirror   *mirror
-	moto     *moto.Server
-	launched int
-	booted   map[string]bool
+	t         testing.TB
+	host      host
+	work      string
+	network   *network
+	mirror    *mirror
+	tlsConfig *tls.Config
+	// proxyOnly says that nodes may reach the mirror and AWS through the proxy alone.
+	proxyOnly atomic.Bool
+	moto      *moto.Server
+	launched  int
+	booted    map[string]bool
 
 	// deployed caches the stack's groups until the stack changes.
 	deployed struct {
@@ -99,6 +103,7 @@ func newRig(t testing.TB, slots int) *Rig {
 	t.Cleanup(func() { r.network.namespace.Close() })
 	ca, tlsConfig, err := newAuthority()
 	require.NoError(t, err)
+	r.tlsConfig = tlsConfig
 	r.startServers(tlsConfig)
 	r.buildSandbox(ca)
 	t.Cleanup(r.removeNodes)
@@ -131,7 +136,7 @@ func (r *Rig) startServers(tlsConfig *tls.Config) {
 	}
 	// Connections cut by a dying node are no news.
 	quiet := log.New(io.Discard, "", 0)
-	server := &http.Server{Handler: http.HandlerFunc(r.serve), ErrorLog: quiet}
+	server := &http.Server{Handler: http.HandlerFunc(r.serveDirect), ErrorLog: quiet}
 	r.t.Cleanup(func() { server.Close() })
 	for _, listener := range []net.Listener{
 		listen(servicesAddress + ":4566"), tls.NewListener(listen(servicesAddress+":443"), tlsConfig),

@@ -62,13 +62,15 @@ func (s *apiServer) restart(t *testing.T, flags ...string) {
 	if s.process != nil {
 		s.process.kill()
 	}
+	if !slices.ContainsFunc(flags, func(flag string) bool { return strings.HasPrefix(flag, "--service-account-issuer=") }) {
+		flags = append(flags, "--service-account-issuer=https://issuer.invalid", "--service-account-key-file=sa.key",
+			"--service-account-signing-key-file=sa.key")
+	}
 	cmd := command(t, "kube-apiserver", slices.Concat([]string{
 		"--bind-address=127.0.0.1", "--secure-port=" + s.url[strings.LastIndex(s.url, ":")+1:],
 		"--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.96.0.0/24",
 		"--etcd-servers=" + s.etcdURL, "--tls-cert-file=serving.crt", "--tls-private-key-file=serving.key",
-		"--service-account-issuer=https://issuer.invalid", "--service-account-key-file=sa.key",
-		"--service-account-signing-key-file=sa.key", "--token-auth-file=tokens.csv",
-		"--authorization-mode=RBAC", "--enable-bootstrap-token-auth",
+		"--token-auth-file=tokens.csv", "--authorization-mode=RBAC", "--enable-bootstrap-token-auth",
 	}, flags)...)
 	cmd.Dir = s.dir
 	s.process = start(t, cmd)
