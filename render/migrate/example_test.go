@@ -24,7 +24,7 @@ clusterName: shop
 region: eu-west-1
 amiId: ami-0c0e05c0
 experimental:
-  auditLog: {enabled: true}
+  kiamSupport: {enabled: true}
   nodeDrainer: {enabled: false}
 `
 	if err := os.WriteFile(filepath.Join(from, "cluster.yaml"), []byte(settings), 0o644); err != nil {
@@ -39,6 +39,6 @@ experimental:
 		fmt.Printf("line %d: %s (security: %t)\n", setting.Line, setting.Path, setting.Security)
 	}
 	// Output:
-	// line 6: experimental.auditLog (security: true)
+	// line 6: experimental.kiamSupport (security: true)
 	// line 4: amiId (security: false)
 }

@@ -27,6 +27,10 @@ type Options struct {
 
 	// These replace a setting unless they are nil. An empty KMSKeyARN selects the local key.
 	ClusterName, KMSKeyARN, S3URI, AMIID *string
+	// ExternalDNSName likewise replaces the API's name. The old one stays in the certificate, if it can.
+	ExternalDNSName *string
+	// PoolAMIIDs gives pools an image of their own, by their names.
+	PoolAMIIDs map[string]string
 	// CACertPath and CAKeyPath, if set, name the CA's files instead of those in credentials/.
 	CACertPath, CAKeyPath string
 	// GenerateCA makes a new cluster CA instead of keeping the old one.
@@ -105,9 +109,12 @@ func (m *migration) open() error {
 
 func (m *migration) translate() (err error) {
 	m.report.Layout = m.layout()
-	from2017 := m.report.Layout == Layout2017 || m.report.Layout == Layout2017TokenRow
-	m.settings, err = m.file.Translate(from2017,
-		settings.Overrides{ClusterName: m.ClusterName, KMSKeyARN: m.KMSKeyARN, S3URI: m.S3URI, AMIID: m.AMIID})
+	from2017 := m.report.Layout == Layout2017 || m.report.Layout == Layout2017TokenRow ||
+		m.report.Layout == LayoutUnknown && m.file.LooksEarly()
+	m.settings, err = m.file.Translate(from2017, settings.Overrides{
+		ClusterName: m.ClusterName, KMSKeyARN: m.KMSKeyARN, S3URI: m.S3URI, AMIID: m.AMIID, ExternalDNSName: m.ExternalDNSName,
+		PoolAMIIDs: m.PoolAMIIDs,
+	})
 	if err != nil {
 		return err
 	}

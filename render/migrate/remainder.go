@@ -48,6 +48,14 @@ func (m *migration) noteTemplates() {
 		m.report.warnf(false, "Nothing in %s was carried over. If you edited it, make the same changes to holdfast's templates.",
 			strings.Join(dirs, ", "))
 	}
+	// v0.9.2 and v0.9.3 kept each further pool as a project of its own.
+	pools, _ := os.ReadDir(filepath.Join(m.From, "node-pools"))
+	for _, pool := range pools {
+		if pool.IsDir() {
+			m.report.warnf(false, "The pool in node-pools/%s was a stack of its own, and the new cluster lacks its nodes. "+
+				"Add it under worker.nodePools.", pool.Name())
+		}
+	}
 }
 
 func (m *migration) listNextSteps() {

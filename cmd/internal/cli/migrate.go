@@ -34,6 +34,8 @@ The result is a new stack beside the old one. holdfast never adopts a kube-aws s
 	override(&options.KMSKeyARN, "kms-key-arn", "another KMS key's `ARN` for the new project, or \"\" for a local key")
 	override(&options.S3URI, "s3-uri", "another `URI` (s3://bucket/prefix) for bundles and backups")
 	override(&options.AMIID, "ami-id", "the `ID` of the new nodes' image")
+	flags.StringToStringVar(&options.PoolAMIIDs, "pool-ami-id", nil, "a pool's own image, as `NAME=ID`; may be repeated")
+	override(&options.ExternalDNSName, "external-dns-name", "another `name` for the API, or \"\" for none")
 	flags.StringVar(&options.CACertPath, "ca-cert-path", "", "the CA's certificate, if it is not in credentials/")
 	flags.StringVar(&options.CAKeyPath, "ca-key-path", "", "the CA's key, if it is not in credentials/")
 	flags.BoolVar(&options.GenerateCA, "generate-ca", false, "make a new CA instead of keeping the old one")

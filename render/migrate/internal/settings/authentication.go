@@ -3,7 +3,7 @@ package settings
 import "cmp"
 
 func (t *translator) authentication() []*entry {
-	if rbac := t.root.at("experimental.plugins.rbac.enabled").take(); rbac.isFalse() || t.from2017 && !rbac.isTrue() {
+	if rbac := t.root.at("experimental.plugins.rbac.enabled").take(); rbac.isFalse() || t.from2017 && !t.recent() && !rbac.isTrue() {
 		t.warnf(true, "The old cluster ran without RBAC, so every token, certificate and service account could do anything. "+
 			"The new one enforces RBAC: bind roles to the users and workloads that need them.")
 	}

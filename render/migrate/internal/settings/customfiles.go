@@ -23,7 +23,10 @@ type Secret struct {
 	Encrypted bool
 }
 
-var unfitForName = regexp.MustCompile(`[^A-Za-z0-9_.-]+`)
+var (
+	unfitForName  = regexp.MustCompile(`[^A-Za-z0-9_.-]+`)
+	passwordInURL = regexp.MustCompile(`://[^\s/:@]+:[^\s/@]+@`)
+)
 
 func (t *translator) customFiles(g group) *entry {
 	files := list("customFiles")
@@ -53,6 +56,8 @@ func (t *translator) customFile(group string, old *node) *entry {
 		secret.Reason, secret.Encrypted = "it was encrypted", true
 	case strings.Contains(content, "PRIVATE KEY-----"):
 		secret.Reason = "it holds a private key"
+	case passwordInURL.MatchString(content):
+		secret.Reason = "it holds a URL with a password"
 	case hasMode && mode&0o004 == 0:
 		secret.Reason = "not everyone may read it"
 	case !utf8.ValidString(content):

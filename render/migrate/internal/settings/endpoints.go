@@ -4,21 +4,29 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
-
-	"github.com/holdfast-k8s/holdfast/render/config"
 )
 
 // endpoints makes the endpoint that admins use the external one, and keeps the others' names in the certificate.
 func (t *translator) endpoints() []*entry {
 	t.loadBalancer = section("apiLoadBalancer")
 	names := cmp.Or(carryEach("additionalDnsSans", t.root.at("customApiServerSettings.additionalDnsSans")), list("additionalDnsSans"))
-	extra := section("customApiServerSettings", names,
-		carryEach("additionalIPAddressSans", t.root.at("customApiServerSettings.additionalIPAddressSans")))
+	addresses := cmp.Or(carryEach("additionalIPAddressSans", t.root.at("customApiServerSettings.additionalIPAddressSans")), list("additionalIPAddressSans"))
+	extra := section("customApiServerSettings", names, addresses)
+	// A name that is not the external one stays in the certificate, so that it can be pointed at the new cluster.
+	keep := func(name *node) {
+		if _, err := netip.ParseAddr(name.value()); err == nil {
+			addresses.add(carry("", name).optional())
+		} else {
+			names.add(carry("", name).optional())
+		}
+	}
 
 	all := t.root.at("apiEndpoints").items()
 	if len(all) == 0 {
+		t.chooseName(t.root.at("externalDNSName"), keep)
 		return append(t.onlyEndpoint(), extra)
 	}
 	admin := t.root.at("adminAPIEndpointName").take().value()
@@ -28,12 +36,21 @@ func (t *translator) endpoints() []*entry {
 		if endpoint == main {
 			continue
 		}
-		names.add(carry("", endpoint.at("dnsName")).optional())
+		keep(endpoint.at("dnsName"))
 		if balancer := endpoint.at("loadBalancer"); balancer.isSet() && !balancer.at("managed").isFalse() {
-			balancer.refuse("holdfast serves one endpoint; this one's name is in the certificate, but its load balancer and record are not made")
+			balancer.refuse("holdfast serves one endpoint, so this load balancer and its record are not made; " +
+				"its name is in the certificate, so point it at one of the new stack's")
 		}
 	}
+	t.chooseName(main.at("dnsName"), keep)
 	return append(t.mainEndpoint(main), extra)
+}
+
+func (t *translator) chooseName(old *node, keep func(*node)) {
+	t.externalName = choose("externalDNSName", t.overrides.ExternalDNSName, old)
+	if name := t.overrides.ExternalDNSName; name != nil && *name != old.value() {
+		keep(old)
+	}
 }
 
 // onlyEndpoint reads the settings from before apiEndpoints.
@@ -41,14 +58,16 @@ func (t *translator) onlyEndpoint() []*entry {
 	if t.root.at("controller.loadBalancer.private").take().isTrue() || t.allSubnetsPrivate() {
 		t.loadBalancer.add(boolean("private", true))
 	}
+	t.balancerSubnets = t.root.at("controller.loadBalancer.subnets")
 	name := t.root.at("externalDNSName")
 	return []*entry{
-		carry("externalDNSName", name), t.record(name, t.root.at("hostedZoneId"), t.root.at("createRecordSet")), t.loadBalancer,
+		t.externalName, t.record(name, t.root.at("hostedZoneId"), t.root.at("createRecordSet")), t.loadBalancer,
 	}
 }
 
 func (t *translator) mainEndpoint(endpoint *node) []*entry {
 	name, balancer := endpoint.at("dnsName"), endpoint.at("loadBalancer")
+	t.balancerSubnets = balancer.at("subnets")
 	managed := balancer.at("managed").take()
 	switch {
 	// Nothing says who could reach a load balancer that kube-aws did not make, so none is opened to the internet in its place.
@@ -63,7 +82,7 @@ func (t *translator) mainEndpoint(endpoint *node) []*entry {
 		kind.take()
 	}
 	return []*entry{
-		carry("externalDNSName", name),
+		t.externalName,
 		t.record(name, balancer.at("hostedZone.id"), first(balancer.at("recordSetManaged"), balancer.at("createRecordSet"))),
 		t.loadBalancer,
 		sources("apiAccessAllowedSourceCIDRs", balancer.at("apiAccessAllowedSourceCIDRs")),
@@ -75,21 +94,19 @@ func (t *translator) record(name, zone, wanted *node) *entry {
 		zone.take()
 		return nil
 	}
-	t.warnf(false, "The old stack owns the DNS record %s, and two stacks cannot. Until it is gone, remove hostedZoneId "+
-		"or use another externalDNSName.", name.value())
-	return carry("hostedZoneId", zone).optional()
-}
-
-// retreatToPrivateAPI is for existing subnets among which a public load balancer could not reach every controller.
-func (t *translator) retreatToPrivateAPI(out *entry, faults []config.Fault) bool {
-	if len(t.loadBalancer.children) > 0 || !slices.ContainsFunc(faults, func(f config.Fault) bool { return f.Path == "externalDNSName" }) {
-		return false
+	parent := func(name string) string {
+		_, rest, _ := strings.Cut(strings.ToLower(strings.TrimSuffix(name, ".")), ".")
+		return rest
 	}
-	t.warnf(false, "A zone with controllers has no public subnet, so the new API is reachable from inside the VPC only. "+
-		"Add one to subnets and remove apiLoadBalancer.private for a public load balancer.")
-	t.loadBalancer.add(boolean("private", true))
-	out.add(t.loadBalancer)
-	return true
+	switch chosen := t.externalName; {
+	case chosen == nil || parent(chosen.text) != parent(name.value()):
+		zone.refuse("the new name may not lie in this zone, so no record is made; set hostedZoneId to the zone that it is in")
+		return nil
+	case chosen.text == name.value():
+		t.warnf(false, "The old stack owns the DNS record %s, and two stacks cannot. Until it is gone, remove hostedZoneId "+
+			"or use another externalDNSName.", name.value())
+	}
+	return carry("hostedZoneId", zone).optional()
 }
 
 // sources copies an allow-list. Its members are not optional, and an empty one allows no one.

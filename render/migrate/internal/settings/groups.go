@@ -3,106 +3,149 @@ package settings
 import (
 	"cmp"
 	"strconv"
+
+	"go.yaml.in/yaml/v3"
 )
 
 const defaultInstanceType = "t2.medium" // kube-aws's
 
-// group is a node group's section, with the top-level keys such as etcdInstanceType that came before it or give its defaults.
+// group is a node group's section, with the top-level keys such as etcdInstanceType that came before it.
 type group struct {
 	name      string
 	own, root *node
 	prefix    string
+	// ignoresOlderKeys says that this release of kube-aws took no notice of those keys.
+	ignoresOlderKeys bool
+}
+
+func (t *translator) role(name string) group {
+	return group{name: name, own: t.root.at(name), root: t.root, prefix: name, ignoresOlderKeys: t.recent()}
 }
 
 func (g group) setting(path, suffix string) *node {
 	own, top := g.own.at(path), g.root.at(g.prefix+suffix)
-	// A pool overrides the workers' default, while kube-aws lets the older key win for the other roles.
-	if g.prefix == "worker" {
-		return first(own, top)
+	if !g.ignoresOlderKeys {
+		if top.isSet() && own.isSet() && own.take().text != top.text {
+			own.refuse("kube-aws let %s override it, and the new cluster follows that; change it there if you meant this one", top.key)
+		}
+		return first(top, own)
 	}
-	return first(top, own)
+	if top.inEffect() {
+		top.refuse("kube-aws ignored it at this release, so it is not applied; set the group's own %s if you meant it", path)
+	}
+	return first(own)
+}
+
+func (g group) instanceType() *entry {
+	return cmp.Or(carry("instanceType", g.setting("instanceType", "InstanceType")), text("instanceType", defaultInstanceType))
 }
 
 func (g group) volume(key, suffix string) *entry {
 	// holdfast encrypts every volume.
 	g.setting(key+".encrypted", suffix+"Encrypted").take()
 	return section(key,
-		carryNumber("size", g.setting(key+".size", suffix+"Size")).optional(),
-		carry("type", g.setting(key+".type", suffix+"Type")).optional())
+		// A pool's rootVolumeSize came before the section, and won over it.
+		carryNumber("size", first(g.own.at(key+"Size"), g.setting(key+".size", suffix+"Size").take())).optional(),
+		carry("type", first(g.own.at(key+"Type"), g.setting(key+".type", suffix+"Type").take())).optional())
 }
 
 func (t *translator) machine(g group) []*entry {
 	securityGroups := g.setting("securityGroupIds", "SecurityGroupIds")
 	if !t.keptVPC && securityGroups.isSet() {
-		securityGroups.refuse("the security groups belong to the old VPC")
+		securityGroups.refuse("the security groups belong to the old VPC, so the nodes join none; make them again in the new one, and list them in securityGroupIds")
 		securityGroups = nil
 	}
 	policies := list("managedPolicies")
 	for _, policy := range g.own.at("iam.role.managedPolicies").items() {
 		policies.add(section("", carry("arn", policy.at("arn"))).source(policy).optional())
 	}
+	subnets := t.groupSubnets(g.own)
+	if g.prefix == "controller" {
+		subnets = t.withinPublicZones(subnets)
+	}
+	volume := g.volume("rootVolume", "RootVolume")
+	if fleet := g.own.at("spotFleet"); fleet.inEffect() {
+		volume = fleetVolume(fleet)
+	}
 	return []*entry{
-		cmp.Or(carry("instanceType", g.setting("instanceType", "InstanceType")), text("instanceType", defaultInstanceType)),
-		g.volume("rootVolume", "RootVolume"),
-		t.groupSubnets(g.own),
+		volume,
+		subnets,
 		carryEach("securityGroupIds", securityGroups),
 		section("iam", section("role", policies)),
 	}
 }
 
 func (t *translator) etcd() *entry {
-	g := group{"etcd", t.root.at("etcd"), t.root, "etcd"}
+	g := t.role("etcd")
 	old := g.setting("count", "Count")
 	count := cmp.Or(carryNumber("count", old), number("count", t.defaults.Etcd.Count))
 	if members, err := strconv.Atoi(old.value()); err == nil && members > 0 && members%2 == 0 {
 		count = number("count", members+1).source(old)
-		old.refuse("holdfast runs an odd number of members, so the new cluster has %d", members+1)
+		old.refuse("holdfast runs an odd number of members, so the new cluster has %d; lower etcd.count before `holdfast up` if that is too many", members+1)
 	}
-	return section("etcd", count, text("version", t.defaults.Etcd.Version)).add(t.machine(g)...).
+	return section("etcd", count, text("version", t.defaults.Etcd.Version), g.instanceType(), t.snapshots()).add(t.machine(g)...).
 		add(g.volume("dataVolume", "DataVolume"), t.customFiles(g)).source(g.own)
 }
 
-func (t *translator) controller() *entry {
-	g := group{"controller", t.root.at("controller"), t.root, "controller"}
+func (t *translator) controller(extraFile *entry) *entry {
+	g := t.role("controller")
 	count := cmp.Or(carryNumber("count", first(g.own.at("autoScalingGroup.minSize"), g.setting("count", "Count").take())),
 		number("count", t.defaults.Controller.Count))
+	// holdfast keeps all of them in service during an update.
+	g.own.at("autoScalingGroup.rollingUpdateMinInstancesInService").take()
 	if most := g.own.at("autoScalingGroup.maxSize"); most.value() == count.text {
 		most.take()
 	}
-	labels := carryEach("nodeLabels", first(g.own.at("nodeLabels"), t.root.at("experimental.nodeLabels")))
-	return section("controller", count).add(t.machine(g)...).add(labels, t.customFiles(g)).source(g.own)
+	labels := g.own.at("nodeLabels")
+	switch older := t.root.at("experimental.nodeLabels"); {
+	case t.recent() && older.isSet():
+		older.refuse("kube-aws ignored it at this release, so it is not applied; set a group's nodeLabels if you meant it")
+	case !t.beforePools():
+		labels = first(labels, older)
+	}
+	return section("controller", count, g.instanceType()).add(t.machine(g)...).
+		add(t.drain(nil), carryEach("nodeLabels", labels), t.customFiles(g).add(extraFile)).source(g.own)
 }
 
 func (t *translator) worker() *entry {
 	pools := list("nodePools")
-	for _, old := range t.root.at("worker.nodePools").items() {
-		pools.add(t.pool(old))
+	if t.beforePools() {
+		g := group{name: "workers", own: t.root.at("worker"), root: t.root, prefix: "worker"}
+		pools.add(t.pool(g, text("name", g.name), t.root.at("experimental")))
 	}
-	// Before pools, workerCount sized the cluster's one group of workers.
-	if count := t.root.at("workerCount"); len(pools.children) == 0 && count.inEffect() {
-		g := group{"workers", nil, t.root, "worker"}
-		pools.add(section("", text("name", g.name), carryNumber("count", count)).add(t.machine(g)...))
+	for _, old := range t.root.at("worker.nodePools").items() {
+		g := group{name: old.at("name").value(), own: old, root: t.root, prefix: "worker", ignoresOlderKeys: true}
+		pools.add(t.pool(g, carry("name", old.at("name")), old))
+	}
+	if len(pools.children) == 0 {
+		t.warnf(false, "The old cluster.yaml has no pool, so the new cluster has no workers. Add some under worker.nodePools.")
 	}
 	return section("worker", pools)
 }
 
-func (t *translator) pool(old *node) *entry {
-	g := group{old.at("name").value(), old, t.root, "worker"}
-	out := section("", carry("name", old.at("name")), poolSize(old)).add(t.machine(g)...).source(old)
+// pool takes the labels and taints from features, which before pools was the section experimental.
+func (t *translator) pool(g group, name *entry, features *node) *entry {
+	old := g.own
+	out := section("", name).add(t.purchase(g)).add(t.machine(g)...).source(old)
+	if image, given := t.overrides.PoolAMIIDs[g.name]; given {
+		out.add(&entry{key: "amiId", kind: yaml.ScalarNode, text: image, from: old.at("amiId").take(), flag: "--pool-ami-id"})
+	}
+	features.at("waitSignal.enabled").take()
+	out.add(t.drain(old), section("rollingUpdate", carryNumber("maxBatchSize", features.at("waitSignal.maxBatchSize")).optional()))
 	if old.at("autoscaling.clusterAutoscaler.enabled").take().isTrue() {
 		out.add(section("autoscaling", section("clusterAutoscaler", boolean("enabled", true))))
 	}
 	taints := list("taints")
-	for _, taint := range old.at("taints").items() {
+	for _, taint := range features.at("taints").items() {
 		taints.add(section("", carry("key", taint.at("key")), carry("value", taint.at("value")), carry("effect", taint.at("effect"))).
 			source(taint).optional())
 	}
-	return out.add(carryEach("nodeLabels", old.at("nodeLabels")), taints, t.customFiles(g))
+	return out.add(carryEach("nodeLabels", features.at("nodeLabels")), taints, t.customFiles(g))
 }
 
 // poolSize spells out what kube-aws derives: minSize from count, and maxSize from minSize.
-func poolSize(pool *node) *entry {
-	count, size := pool.at("count").take(), pool.at("autoScalingGroup")
+func poolSize(g group) *entry {
+	count, size := g.setting("count", "Count").take(), g.own.at("autoScalingGroup")
 	least, most, inService := size.at("minSize"), size.at("maxSize").take(), size.at("rollingUpdateMinInstancesInService")
 	if !most.inEffect() {
 		most = nil

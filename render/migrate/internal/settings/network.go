@@ -8,8 +8,9 @@ import (
 
 // subnet is one of the old cluster's.
 type subnet struct {
-	name    string
-	private bool
+	name, zone string
+	// private is what the old file says, and markedPrivate what the new one does.
+	private, markedPrivate bool
 	// successor is what the new file calls it: the same name if it is an existing subnet, or else its zone.
 	successor string
 }
@@ -45,10 +46,13 @@ func (t *translator) existingSubnets(old []*node) *entry {
 	out := list("subnets").source(t.root.at("subnets"))
 	for i, s := range old {
 		next := t.describe(i, s)
-		next.successor = next.name
+		next.successor, next.zone, next.markedPrivate = next.name, s.at("availabilityZone").value(), next.private
+		if public := t.publicSubnets(); len(public) > 0 {
+			next.markedPrivate = !slices.Contains(public, next.name)
+		}
 		t.subnets = append(t.subnets, next)
 		item := section("", text("name", next.name), carry("id", s.at("id")), carry("availabilityZone", s.at("availabilityZone")))
-		if next.private {
+		if next.markedPrivate {
 			item.add(boolean("private", true))
 		}
 		s.at("instanceCIDR").take()
@@ -99,10 +103,10 @@ func (t *translator) groupSubnets(group *node) *entry {
 		if i := slices.IndexFunc(t.subnets, func(s subnet) bool { return s.name == ref.at("name").value() }); i >= 0 {
 			add(t.subnets[i].successor, ref.take())
 		} else {
-			ref.refuse("it names none of the cluster's subnets")
+			ref.refuse("it names none of the cluster's subnets, so it is left out; add the right one to the group's subnets")
 		}
 	}
-	if refs.isSet() || !slices.ContainsFunc(t.subnets, func(s subnet) bool { return s.private != private }) {
+	if refs.isSet() || !slices.ContainsFunc(t.subnets, func(s subnet) bool { return s.private != private || t.keptVPC && s.markedPrivate != private }) {
 		return out
 	}
 	for _, s := range t.subnets {

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -15,7 +16,9 @@ const heading = "# yaml-language-server: $schema=" + config.SchemaFileName + "\n
 
 // Overrides take the place of what the file says. A nil one does not, and an empty one removes the setting.
 type Overrides struct {
-	ClusterName, KMSKeyARN, S3URI, AMIID *string
+	ClusterName, KMSKeyARN, S3URI, AMIID, ExternalDNSName *string
+	// PoolAMIIDs gives pools an image of their own, by their names.
+	PoolAMIIDs map[string]string
 }
 
 // Result is a translated file.
@@ -63,14 +66,17 @@ func (f *File) EncryptsAtRest() bool {
 type translator struct {
 	*File
 	// from2017 selects the defaults of that time, when TLS bootstrap and RBAC were off unless asked for.
-	from2017 bool
-	defaults *config.Cluster
-	result   Result
+	from2017  bool
+	overrides Overrides
+	defaults  *config.Cluster
+	result    Result
 
 	subnets []subnet
 	// keptVPC says that the new cluster runs in the old one's VPC, rather than in one of its own.
-	keptVPC      bool
-	loadBalancer *entry
+	keptVPC                    bool
+	loadBalancer, externalName *entry
+	// balancerSubnets is the list of the old load balancer's subnets.
+	balancerSubnets *node
 }
 
 // Translate returns the holdfast cluster that comes closest. It may be called once.
@@ -79,13 +85,22 @@ func (f *File) Translate(from2017 bool, overrides Overrides) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &translator{File: f, from2017: from2017, defaults: defaults, result: Result{Secrets: map[string]Secret{}}}
-	out := section("").add(t.identity(overrides)...).add(t.endpoints()...).add(t.network()...).add(t.certificates()...).
-		add(t.authentication()...).add(t.software(), t.etcd(), t.controller(), t.worker())
+	t := &translator{File: f, from2017: from2017, overrides: overrides, defaults: defaults, result: Result{Secrets: map[string]Secret{}}}
+	admissionFlags, admissionFile := t.admission()
+	out := section("").add(t.identity()...).add(t.endpoints()...).add(t.network()...).add(t.certificates()...).
+		add(t.authentication()...).add(t.software(), admissionFlags, t.auditLog(), t.sessionManager(), t.proxy()).
+		add(t.etcd(), t.controller(admissionFile), t.worker())
 	if err := t.settle(out); err != nil {
 		return nil, err
 	}
+	for _, name := range slices.Sorted(maps.Keys(overrides.PoolAMIIDs)) {
+		if !slices.ContainsFunc(t.result.Cluster.Worker.NodePools, func(pool config.NodePool) bool { return pool.Name == name }) {
+			return nil, fmt.Errorf("--pool-ami-id names %q, which is not a pool of %s; correct it", name, f.name)
+		}
+	}
+	t.reviewBalancer()
 	t.reviewCustomFiles()
+	t.warnOfDefaults()
 	t.result.Dropped = dropped(f.root)
 	return &t.result, nil
 }
@@ -127,12 +142,13 @@ func (t *translator) settle(out *entry) (err error) {
 }
 
 func objection(fault config.Fault, dropped *entry) string {
-	// What follows a semicolon is advice for someone who is editing the value, and it is no longer there.
-	message, _, _ := strings.Cut(fault.Message, ";")
+	message, remedy, _ := strings.Cut(fault.Message, "; ")
+	subject := "it"
 	if len(dropped.children) > 0 && !strings.HasSuffix(fault.Path, "]") {
-		return "in holdfast, its " + fault.Path[strings.LastIndex(fault.Path, ".")+1:] + " " + message
+		subject = "its " + fault.Path[strings.LastIndex(fault.Path, ".")+1:]
 	}
-	return "in holdfast it " + message
+	return fmt.Sprintf("in holdfast %s %s, so it is left out; if you need it, %s in the new %s",
+		subject, message, cmp.Or(remedy, "set a corrected one"), config.FileName)
 }
 
 func (t *translator) locate(fault config.Fault, lineage []*entry) error {
@@ -152,20 +168,26 @@ func (t *translator) locate(fault config.Fault, lineage []*entry) error {
 
 var overrideFlags = map[string]string{
 	"clusterName": "--cluster-name", "kmsKeyArn": "--kms-key-arn", "s3URI": "--s3-uri", "amiId": "--ami-id",
+	"externalDNSName": "--external-dns-name",
 }
 
-func (t *translator) identity(overrides Overrides) []*entry {
-	choose := func(key string, override *string, old *node) *entry {
-		if override == nil {
-			return carry(key, old)
-		}
-		old.take()
-		if *override == "" {
-			return nil
-		}
-		e := text(key, *override)
-		e.flag = overrideFlags[key]
-		return e
+func choose(key string, override *string, old *node) *entry {
+	if override == nil {
+		return carry(key, old)
+	}
+	old.take()
+	if *override == "" {
+		return nil
+	}
+	e := text(key, *override)
+	e.flag = overrideFlags[key]
+	return e
+}
+
+func (t *translator) identity() []*entry {
+	overrides := t.overrides
+	if overrides.AMIID != nil {
+		t.root.at("amiId").take()
 	}
 	entries := []*entry{
 		choose("clusterName", overrides.ClusterName, t.root.at("clusterName")),
@@ -176,6 +198,7 @@ func (t *translator) identity(overrides Overrides) []*entry {
 		choose("amiId", overrides.AMIID, nil),
 		carry("keyName", t.root.at("keyName")).optional(),
 		carryEach("stackTags", t.root.at("stackTags")),
+		section("cloudformation", carry("roleARN", t.root.at("cloudformation.roleARN")).optional()),
 	}
 	if name := entries[0]; name != nil && name.text == t.root.at("clusterName").value() {
 		t.warnf(false, "The new stack has the old one's name, %s. holdfast never adopts a kube-aws stack, so `holdfast up` refuses "+
@@ -196,12 +219,18 @@ func (t *translator) certificates() []*entry {
 
 func (t *translator) software() *entry {
 	// holdfast does these without being asked.
-	t.root.at("kubernetes.encryptionAtRest.enabled").take()
+	for _, path := range []string{
+		"kubernetes.encryptionAtRest.enabled", "experimental.nodeAuthorizer", "kubelet.rotateCerts", "kubelet.RotateCerts",
+		"addons.apiserverAggregator",
+		"waitSignal.enabled", "experimental.waitSignal.enabled",
+	} {
+		t.root.at(path).take()
+	}
 	if provider := t.root.at("kubeDns.provider"); provider.isOneOf("coredns") {
 		provider.take()
 	}
 	if manage := t.root.at("manageCertificates"); manage.isFalse() {
-		manage.refuse("holdfast always issues the certificates and delivers them")
+		manage.refuse("holdfast always issues the certificates and delivers them; to keep your CA, pass --ca-cert-path and --ca-key-path")
 	} else {
 		manage.take()
 	}

@@ -50,6 +50,7 @@ func TestGolden(t *testing.T) {
 
 			got, mark := string(result.YAML)+"---\n", map[bool]string{true: "security: "}
 			for _, d := range result.Dropped {
+				requireWhyAndWhatToDo(t, d.Reason)
 				got += strings.TrimSpace(fmt.Sprintf("%sline %d: %s: %s", mark[d.Security], d.Line, d.Path, d.Reason)) + "\n"
 			}
 			for _, w := range result.Warnings {
@@ -197,6 +198,9 @@ func FuzzTranslate(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		if result, err := translate(text, len(text)%2 == 0); err == nil {
 			require.NotEmpty(t, result.Cluster.ClusterName)
+			for _, d := range result.Dropped {
+				requireWhyAndWhatToDo(t, d.Reason)
+			}
 		}
 	})
 }

@@ -1,0 +1,64 @@
+package settings
+
+import "slices"
+
+// A cluster.yaml does not say which release of kube-aws read it, but what that release's init wrote gives it away.
+var (
+	// recentKeys came with v0.9.9 or later.
+	recentKeys = []string{
+		"kubernetesDashboard", "disableContainerLinuxAutomaticUpdates", "kubeAwsPlugins", "kubernetes", "kubeProxy", "addons.metricsServer",
+	}
+	earlyKeys = []string{"externalDNSName", "controllerCount", "etcdCount", "workerCount", "experimental.plugins", "experimental.dex"}
+)
+
+func (f *File) hasAny(paths []string) bool {
+	return slices.ContainsFunc(paths, func(path string) bool { return f.root.at(path) != nil })
+}
+
+// recent reports whether the file is for v0.9.9 or later.
+func (f *File) recent() bool { return f.hasAny(recentKeys) }
+
+// LooksEarly reports whether the settings alone suggest a release of 2017 or before.
+func (f *File) LooksEarly() bool {
+	saysCreateRecordSet := func(endpoint *node) bool { return endpoint.at("loadBalancer.createRecordSet") != nil }
+	return !f.recent() && (f.hasAny(earlyKeys) || slices.ContainsFunc(f.root.at("apiEndpoints").items(), saysCreateRecordSet))
+}
+
+// beforePools reports whether the file is for v0.9.3 or earlier, whose one group of workers needs no setting at all.
+func (f *File) beforePools() bool {
+	return !f.recent() && !f.hasAny([]string{"worker.nodePools", "apiEndpoints"}) && f.hasAny([]string{"externalDNSName", "workerCount"})
+}
+
+// warnOfDefaults names what kube-aws did although no setting asked for it. What a setting does ask for is listed as dropped.
+func (t *translator) warnOfDefaults() {
+	unsaid := func(path string) bool { return t.root.at(path) == nil }
+	late := !t.from2017
+	switch {
+	case !unsaid("kubernetes.networking.selfHosting.type") || t.root.at("kubernetes.networking.amazonVPC.enabled").isTrue() || t.root.at("useCalico").isTrue():
+	case late:
+		t.warnf(true, "kube-aws's last releases ran Canal by default, which enforces NetworkPolicies. holdfast installs no pod network, and "+
+			"with flannel alone every NetworkPolicy is silently ignored. Install Canal, Calico or Cilium.")
+	default:
+		t.warnf(false, "kube-aws ran flannel. holdfast installs no pod network, so no node is Ready until you install one.")
+	}
+	if late && unsaid("experimental.admission.podSecurityPolicy") {
+		t.warnf(true, "kube-aws's last releases always enforced PodSecurityPolicy, which Kubernetes has removed. Whoever may create a pod "+
+			"may now create a privileged one. Label namespaces with pod-security.kubernetes.io/enforce.")
+	}
+	if late && unsaid("experimental.admission.eventRateLimit") {
+		t.warnf(false, "kube-aws's last releases limited the rate of Events by default, and the new API server does not. To keep that, "+
+			"migrate a copy of the project with experimental.admission.eventRateLimit.enabled set to true.")
+	}
+	if unsaid("addons.metricsServer") {
+		t.warnf(false, "kube-aws ran metrics-server or, in earlier releases, Heapster by default. Until you deploy metrics-server, "+
+			"HorizontalPodAutoscalers do not scale and `kubectl top` fails.")
+	}
+	if unsaid("kubernetesDashboard") && unsaid("kubeAwsPlugins.dashboard") {
+		t.warnf(false, "Most releases of kube-aws ran the Kubernetes dashboard by default. Deploy it yourself if you use it.")
+	}
+	t.warnf(false, "Nodes lose kube-aws's role labels: kubernetes.io/role, node.kubernetes.io/role, and node-role.kubernetes.io/ with master, "+
+		"node or a pool's name. Pods that select one stay Pending. Controllers now have the label and the taint "+
+		"node-role.kubernetes.io/control-plane; give pools labels such as node.kubernetes.io/role with nodeLabels.")
+	t.warnf(false, "Kubernetes no longer has the built-in AWS provider that kube-aws turned on. Services of type LoadBalancer and EBS "+
+		"volume claims stay Pending until you deploy a load balancer controller, the EBS CSI driver and a StorageClass.")
+}
