@@ -9,6 +9,7 @@ import (
 
 	"github.com/holdfast-k8s/holdfast/credentials/internal/canonical"
 	"github.com/holdfast-k8s/holdfast/credentials/internal/catalog"
+	"github.com/holdfast-k8s/holdfast/credentials/internal/encryption"
 	"github.com/holdfast-k8s/holdfast/credentials/keyring"
 )
 
@@ -68,7 +69,11 @@ func (s *Store) Verify(ctx context.Context) error {
 	var faults []error
 	for _, a := range s.vault.Existing() {
 		if a.IsSecret() {
-			_, err := s.vault.Open(a)
+			plaintext, err := s.vault.Open(a)
+			if err == nil && a.Kind == catalog.KindEncryptionConfig {
+				// An earlier holdfast sealed it without this check.
+				_, err = encryption.Check(a.Path(), plaintext)
+			}
 			faults = append(faults, err)
 		}
 	}

@@ -116,7 +116,7 @@ func (s *Store) edit(ctx context.Context, name string, propose func(catalog.Asse
 
 // replace seals content from a command or a plaintext file, if the guards let it, and reports whether it differed.
 func (s *Store) replace(ctx context.Context, a catalog.Asset, p proposal) (bool, error) {
-	for _, warning := range p.secret.Tokens.Warnings {
+	for _, warning := range p.secret.Warnings {
 		s.notef("Warning: %s", warning)
 	}
 	sum := s.vault.FingerprintFor(a, p.secret.Plaintext)

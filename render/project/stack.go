@@ -56,10 +56,11 @@ func (p *Project) Preview() (*Result, error) {
 	if result.Output, err = evaluate(p.workspace.interrupted, p.Config, inventory, p.templates); err != nil {
 		return nil, err
 	}
-	result.Warnings = result.Output.Warnings
+	faults, warnings := p.Credentials.Review()
+	result.Warnings = slices.Concat(result.Output.Warnings, warnings)
 	if !p.workspace.warned {
 		p.workspace.warned = true
-		for _, warning := range result.Warnings {
+		for _, warning := range slices.Concat(faults, result.Warnings) {
 			p.notef("Warning: %s", warning)
 		}
 	}

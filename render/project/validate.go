@@ -45,6 +45,8 @@ func (p *Project) Validate(ctx context.Context, decrypt bool) (Report, error) {
 			return report, err
 		}
 	}
+	faults, _ := p.Credentials.Review()
+	report.Findings = append(report.Findings, faults...)
 	report.Warnings = append(report.Warnings, result.Warnings...)
 	for _, pending := range result.Pending {
 		if line := fmt.Sprintf("%s/%s %s", credentials.Dir, pending.Asset, pending.Reason); pending.Reissue {

@@ -2,12 +2,23 @@ package cli
 
 import (
 	"bufio"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/x509"
+	"crypto/x509/pkix"
 	"io"
+	"regexp"
+	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast-k8s/holdfast/credentials/pki"
+	"github.com/holdfast-k8s/holdfast/test/internal/harness"
 )
 
 func TestASignalStopsASlowTemplate(t *testing.T) {
@@ -53,4 +64,87 @@ func TestACAWithoutItsKeyIsExplained(t *testing.T) {
 	p.Refuses("render credentials --ca-cert-path credentials/ca.pem", "needs --ca-key-path", "sign an intermediate")
 	p.Refuses("rotate ca --ca-cert-path credentials/ca.pem", "needs --ca-key-path")
 	p.Refuses("render --ca-key-path key.pem", "needs --ca-cert-path")
+}
+
+// limitedChain writes chain.pem and key.pem: an intermediate below a root that limit has changed.
+func limitedChain(t *testing.T, p *harness.Project, limit func(*x509.Certificate)) (intermediate, root string) {
+	key, err := pki.NewKey(rand.Reader, pki.ECDSAP256)
+	require.NoError(t, err)
+	template := &x509.Certificate{
+		Subject: pkix.Name{CommonName: "root"}, NotBefore: time.Now().Add(-day), NotAfter: time.Now().Add(4000 * day),
+		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
+	}
+	limit(template)
+	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	require.NoError(t, err)
+	root = toPEM("CERTIFICATE", der)
+	own := newAuthority(t, "cluster", pki.ECDSAP256, 1000*day, &authority{root, key})
+	keyPEM, err := pki.EncodeKey(own.key)
+	require.NoError(t, err)
+	p.Write("chain.pem", "\uFEFF"+own.cert+"\uFEFF"+root)
+	p.Write("key.pem", string(keyPEM))
+	return own.cert, root
+}
+
+const ownCAFlags = "--ca-cert-path chain.pem --ca-key-path key.pem"
+
+func TestARootThatExcludesTheClusterIsRefusedAndNeverValid(t *testing.T) {
+	t.Parallel()
+	for says, limit := range map[string]func(*x509.Certificate){
+		"pathlen:0":        func(c *x509.Certificate) { c.MaxPathLenZero = true },
+		"is not permitted": func(c *x509.Certificate) { c.PermittedDNSDomains = []string{"corp.example"} },
+	} {
+		running := rendered(t)
+		limitedChain(t, running, limit)
+		running.Refuses("rotate ca "+ownCAFlags, `clients that trust "CN=root"`, says)
+
+		p := harness.New(t)
+		p.Write("cluster.yaml", clusterYAML)
+		intermediate, root := limitedChain(t, p, limit)
+		p.Refuses("render "+ownCAFlags, `clients that trust "CN=root"`, says)
+		p.Write("chain.pem", intermediate)
+		p.Must(strings.Fields("render " + ownCAFlags)...)
+		p.Must("validate")
+
+		// The release stored such a chain. Its cluster works, so it still renders.
+		p.Append("credentials/ca.pem", root)
+		render, validate := p.Run("render"), p.Run("validate")
+		assert.Zero(t, render.Code, render.Stderr)
+		assert.Contains(t, render.Stderr, says)
+		assert.Equal(t, 2, validate.Code)
+		assert.Contains(t, validate.Stdout, says)
+	}
+}
+
+func TestACAThatWillFailSomeClientsDrawsAWarning(t *testing.T) {
+	t.Parallel()
+	for says, limit := range map[string]func(*x509.Certificate){
+		"lacks a key usage":         func(c *x509.Certificate) { c.KeyUsage = 0 },
+		"before apiserver.pem does": func(c *x509.Certificate) { c.NotAfter = time.Now().Add(90 * day) },
+	} {
+		p := harness.New(t)
+		p.Write("cluster.yaml", clusterYAML)
+		limitedChain(t, p, limit)
+		result := p.Run(strings.Fields("render " + ownCAFlags)...)
+		assert.Zero(t, result.Code, result.Stderr)
+		assert.Equal(t, 1, strings.Count(result.Stderr, says), result.Stderr)
+		assert.Contains(t, p.Must("validate", "-o", "json"), says)
+	}
+}
+
+func TestASecretThatItsComponentRejectsIsNotSealed(t *testing.T) {
+	t.Parallel()
+	p := rendered(t)
+	p.Write("credentials/encryption-config.yaml", regexp.MustCompile(`secret: .*`).ReplaceAllLiteralString(
+		cat(p, "encryption-config.yaml"), "secret: ${KEY}"))
+	p.Refuses("render stack --accept-plaintext encryption-config.yaml", "credentials/encryption-config.yaml:8:", "placeholder")
+	p.Refuses("validate", "placeholder")
+	p.Remove("credentials/encryption-config.yaml")
+
+	key, err := ecdsa.GenerateKey(elliptic.P224(), rand.Reader)
+	require.NoError(t, err)
+	keyPEM, err := pki.EncodeKey(key)
+	require.NoError(t, err)
+	p.Write("credentials/service-account-key.pem", string(keyPEM))
+	p.Refuses("render stack --accept-plaintext service-account-key.pem", "P-224")
 }

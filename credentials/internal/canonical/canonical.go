@@ -19,6 +19,8 @@ import (
 // MaxSecretBytes is the size of the largest secret.
 const MaxSecretBytes = 32 << 20
 
+const minTokenLength = 16
+
 // What a sealed file's header tells about its content.
 const (
 	SummaryEmpty    = "empty"
@@ -37,10 +39,14 @@ type Secret struct {
 	Plaintext []byte
 	// Tokens is set for tokens.csv.
 	Tokens tokens.File
+	// Warnings are about content that works, but will hurt.
+	Warnings []string
 }
 
 // OfRows returns the tokens.csv that has these rows.
-func OfRows(rows []tokens.Row) Secret { return Secret{tokens.Format(rows), tokens.File{Rows: rows}} }
+func OfRows(rows []tokens.Row) Secret {
+	return Secret{Plaintext: tokens.Format(rows), Tokens: tokens.File{Rows: rows}}
+}
 
 // ParseSecret reads a secret as a person may have saved it. Errors name source, never its content.
 func ParseSecret(kind catalog.Kind, source string, data []byte) (c Secret, err error) {
@@ -53,13 +59,18 @@ func ParseSecret(kind catalog.Kind, source string, data []byte) (c Secret, err e
 	switch kind {
 	case catalog.KindTokens:
 		c.Tokens, err = tokens.Parse(source, data)
-		c.Plaintext = tokens.Format(c.Tokens.Rows)
+		c.Plaintext, c.Warnings = tokens.Format(c.Tokens.Rows), c.Tokens.Warnings
 		return c, err
 	case catalog.KindPrivateKey:
 		c.Plaintext, err = privateKey(data)
 	case catalog.KindBootstrapToken:
-		c.Plaintext, err = bootstrapToken(data)
+		if c.Plaintext, err = bootstrapToken(data); len(c.Plaintext) <= minTokenLength {
+			c.Warnings = []string{fmt.Sprintf("%s: a token of under %d characters can be guessed, and lets a stranger's machine join", source, minTokenLength)}
+		}
 	case catalog.KindEncryptionConfig:
+		if c.Warnings, err = encryption.Check(source, data); err != nil {
+			return c, err
+		}
 		c.Plaintext, err = encryption.Canonical(data)
 	default:
 		c.Plaintext = data

@@ -11,6 +11,7 @@ import (
 	"github.com/holdfast-k8s/holdfast/credentials/internal/catalog"
 	"github.com/holdfast-k8s/holdfast/credentials/internal/encryption"
 	"github.com/holdfast-k8s/holdfast/credentials/internal/history"
+	"github.com/holdfast-k8s/holdfast/credentials/pki"
 	"github.com/holdfast-k8s/holdfast/credentials/tokens"
 )
 
@@ -68,6 +69,9 @@ func Check(c Change, consents Consents) (Verdict, error) {
 	if err := Editable(c.Asset, c.Rotating); err != nil {
 		return Verdict{}, fmt.Errorf("%s cannot be sealed: %w", c.Source, err)
 	}
+	if err := c.checkKey(); err != nil {
+		return Verdict{}, fmt.Errorf("%s: %w", c.Source, err)
+	}
 	switch {
 	case c.empties() && !consents.Empty.Given && c.Asset.Kind == catalog.KindTokens:
 		return Verdict{}, fmt.Errorf("%s has no rows, so it would remove every user; %s", c.Source, consents.Empty.Remedy)
@@ -79,6 +83,18 @@ func Check(c Change, consents Consents) (Verdict, error) {
 		return c.checkOutright(consents.Outright)
 	}
 	return Verdict{}, nil
+}
+
+// checkKey refuses a key that its component cannot use. A CA's key takes no part in a handshake, so any will do.
+func (c Change) checkKey() error {
+	if c.Asset.Kind != catalog.KindPrivateKey || c.Asset.Row.Kind == catalog.AuthorityRow {
+		return nil
+	}
+	key, err := pki.ParseKey(c.After.Plaintext)
+	if err != nil {
+		return err
+	}
+	return pki.CheckUsable(key.Public())
 }
 
 func (c Change) empties() bool {

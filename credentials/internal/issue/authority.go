@@ -5,6 +5,8 @@ import (
 	"cmp"
 	"crypto"
 	"crypto/x509"
+	"fmt"
+	"slices"
 
 	"github.com/holdfast-k8s/holdfast/credentials/internal/canonical"
 	"github.com/holdfast-k8s/holdfast/credentials/internal/catalog"
@@ -38,7 +40,37 @@ func (i Issuer) createAuthority(order Order, key crypto.Signer) error {
 
 // Import stores a CA that the user brings, and marks it as such.
 func (i Issuer) Import(row *catalog.Row, standby bool, ca CA) error {
-	return i.putAuthority(row.Assets(standby), ca, history.Imported(ca.Chain[0].RawSubjectPublicKeyInfo))
+	pair := row.Assets(standby)
+	if !slices.EqualFunc(ca.Chain, i.Vault.Public(pair[0]).Certificates, (*x509.Certificate).Equal) {
+		if err := i.tryOut(row, ca); err != nil {
+			return err
+		}
+	}
+	return i.putAuthority(pair, ca, history.Imported(ca.Chain[0].RawSubjectPublicKeyInfo))
+}
+
+// tryOut issues each of a CA's leaves and throws it away, so that a CA whose limits exclude the cluster is refused
+// before any node trusts it.
+func (i Issuer) tryOut(row *catalog.Row, ca CA) error {
+	authority := pki.Authority{Certificate: ca.Chain[0], Key: ca.Key}
+	for _, leaf := range i.Vault.Catalog.Leaves() {
+		if leaf.Issuer != row || !leaf.Needed {
+			continue
+		}
+		certificate, err := authority.Issue(i.Rand, i.Now(), leaf.Profile, ca.Key.Public())
+		if err != nil {
+			return fmt.Errorf("cannot issue %s: %w; give another CA", leaf.Public().Path(), err)
+		}
+		// Only the API server has clients that may trust a CA further up.
+		if row.Name != catalog.CA || len(leaf.Profile.Hosts) == 0 {
+			continue
+		}
+		if err := pki.VerifyChain(certificate, ca.Chain, i.Now()); err != nil {
+			return fmt.Errorf("the CA's chain does not allow %s: %w; give another CA or, if no client is to trust that one, "+
+				"leave it and those above it out of the file", leaf.Public().Name, err)
+		}
+	}
+	return nil
 }
 
 func (i Issuer) putAuthority(pair []catalog.Asset, ca CA, marks ...fingerprint.Fingerprint) error {

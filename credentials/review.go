@@ -1,0 +1,45 @@
+package credentials
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/holdfast-k8s/holdfast/credentials/pki"
+)
+
+// Review looks, without a key, at the cluster CA as clients outside the cluster will. The cluster itself trusts only
+// the first certificate of ca.pem, so it works whatever this finds. A fault makes some clients fail now.
+func (s *Store) Review() (faults, warnings []string) {
+	ca := s.catalog.Row(CA)
+	for _, standby := range []bool{false, true} {
+		a := ca.Assets(standby)[0]
+		for _, certificate := range s.vault.Public(a).Certificates {
+			if lacks := pki.StrictFaults(certificate); lacks != nil {
+				warnings = append(warnings, fmt.Sprintf("%s: the certificate of %q lacks %s, so strict clients such as Python 3.13 "+
+					"reject the API server; have it issued again with the same key", a.Path(), certificate.Subject, strings.Join(lacks, " and ")))
+			}
+		}
+	}
+	chain := s.vault.Public(ca.Public()).Certificates
+	for _, row := range s.catalog.Leaves() {
+		leaves := s.vault.Public(row.Public()).Certificates
+		// A certificate that has expired or awaits reissue is reported as that.
+		if row.Issuer != ca || len(row.Profile.Hosts) == 0 || len(chain) < 2 || leaves == nil ||
+			s.issuer.Due(row) != "" || s.options.Now().After(leaves[0].NotAfter) {
+			continue
+		}
+		if err := pki.VerifyChain(leaves[0], chain, s.options.Now()); err != nil {
+			faults = append(faults, fmt.Sprintf("%s: %v; move to another CA with `holdfast rotate ca` or, if no client trusts that one, "+
+				"take it and those above it out of the file", ca.Public().Path(), err))
+			continue
+		}
+		for _, above := range chain[1:] {
+			if above.NotAfter.Before(leaves[0].NotAfter) {
+				warnings = append(warnings, fmt.Sprintf("%s: %q expires on %s, before %s does; from then on, clients that rely on it fail",
+					ca.Public().Path(), above.Subject, above.NotAfter.UTC().Format(time.DateOnly), row.Public().Name))
+			}
+		}
+	}
+	return faults, warnings
+}
