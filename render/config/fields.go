@@ -47,22 +47,29 @@ func findField(fields []field, key string) (field, bool) {
 
 // suggest names the key that a mistyped one was probably meant to be, or else the keys that there are.
 func suggest(key string, fields []field) string {
-	const longestKey = 64
-	best, bestDistance := "", min(len(key)/3+2, 4)
 	keys := make([]string, len(fields))
 	for i, f := range fields {
 		keys[i] = f.key
-		if len(key) > longestKey {
-			continue
-		}
-		if d := editDistance(strings.ToLower(key), strings.ToLower(f.key)); d < bestDistance {
-			best, bestDistance = f.key, d
-		}
 	}
-	if best != "" {
+	if best := nearest(key, keys); best != "" {
 		return fmt.Sprintf("; did you mean %s?", best)
 	}
 	return "; here you can set " + strings.Join(keys, ", ")
+}
+
+// nearest returns the choice that word is probably a misspelling of, or "".
+func nearest(word string, choices []string) string {
+	const longestWord = 64
+	if len(word) > longestWord {
+		return ""
+	}
+	best, bestDistance := "", min(len(word)/3+2, 4)
+	for _, choice := range choices {
+		if d := editDistance(strings.ToLower(word), strings.ToLower(choice)); d < bestDistance {
+			best, bestDistance = choice, d
+		}
+	}
+	return best
 }
 
 func editDistance(a, b string) int {

@@ -203,6 +203,7 @@ func (n *Network) settleExistingVPC(check *checker, region string) {
 	for i := range n.Subnets {
 		subnet, path := &n.Subnets[i], index("subnets", i)
 		check.match(path+".id", subnet.ID, subnetIDPattern, "a subnet's ID (subnet-…)")
+		check.ec2ID(path+".id", subnet.ID)
 		if rest, ok := strings.CutPrefix(subnet.AvailabilityZone, region); !ok || !dnsNamePattern.MatchString("z"+rest) ||
 			rest == "" {
 			check.failf(path+".availabilityZone", "must be the subnet's zone, such as %sa", region)

@@ -11,6 +11,9 @@ import (
 // The built-in templates that some rules depend on.
 const (
 	launchTemplate = templates.StackDir + "/groups/all/launch-template.json.tmpl"
+	poolTemplate   = templates.StackDir + "/groups/worker/pool.json.tmpl"
+	filesDir       = templates.UserDataDir + "/files/"
+	controllerBoot = filesDir + "controller/opt/holdfast/bin/start-node.sh"
 )
 
 // Rendering answers the questions about a project's templates that some rules depend on.
@@ -24,8 +27,11 @@ type Rendering struct {
 // concern is something that Parse noticed but did not refuse. By default it is a warning.
 type concern struct {
 	Fault
-	// unlessEdited makes it an error, unless the user has edited all of these templates and may have dealt with it.
+	// unlessEdited makes it an error, unless the user has edited one of these templates and may have dealt with it.
 	unlessEdited []string
+	// nodeFile, if set, makes it hold only when some node of these roles lacks that file.
+	nodeFile string
+	roles    []credentials.Role
 }
 
 // Review applies the rules that Parse cannot, and returns warnings about settings that work but will hurt. Each
@@ -33,8 +39,10 @@ type concern struct {
 func (c *Cluster) Review(rendering Rendering) (warnings []string, err error) {
 	var faults []Fault
 	for _, found := range c.concerns {
+		lacksFile := func(role credentials.Role) bool { return !rendering.Delivers(role, found.nodeFile) }
 		switch {
-		case slices.ContainsFunc(found.unlessEdited, func(template string) bool { return !rendering.Edited(template) }):
+		case found.nodeFile != "" && !slices.ContainsFunc(found.roles, lacksFile):
+		case found.unlessEdited != nil && !slices.ContainsFunc(found.unlessEdited, rendering.Edited):
 			faults = append(faults, found.Fault)
 		default:
 			warnings = append(warnings, found.describe(c.file))
@@ -46,6 +54,8 @@ func (c *Cluster) Review(rendering Rendering) (warnings []string, err error) {
 	return warnings, nil
 }
 
+func (c *checker) warnf(path, format string, args ...any) { c.note(concern{}, path, format, args...) }
+
 // failUnlessEditedf records a fault that the built-in text of these templates causes.
 func (c *checker) failUnlessEditedf(templates []string, path, format string, args ...any) {
 	c.note(concern{unlessEdited: templates}, path, format, args...)
@@ -53,7 +63,9 @@ func (c *checker) failUnlessEditedf(templates []string, path, format string, arg
 
 func (c *checker) note(found concern, path, format string, args ...any) {
 	found.Fault = c.locate(path).fault(path, fmt.Sprintf(format, args...))
-	c.concerns = append(c.concerns, found)
+	if len(c.concerns) < maxFaults || found.unlessEdited != nil {
+		c.concerns = append(c.concerns, found)
+	}
 }
 
 func (c *checker) sortedConcerns() []concern {

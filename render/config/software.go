@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unicode"
 )
 
 // Software says what runs on the nodes, and where it comes from.
@@ -74,15 +73,14 @@ type OIDC struct {
 const oldestKubernetesMinor = 34
 
 var (
-	releasePattern  = regexp.MustCompile(`^v([0-9]{1,3})\.([0-9]{1,3})\.[0-9]+(-[a-z]+\.[0-9]+)?$`)
-	mirrorPattern   = regexp.MustCompile(`^https://[A-Za-z0-9.-]+(:[0-9]+)?(/[\w.~%+=-]+)*$`)
-	issuerPattern   = regexp.MustCompile(`^https://[^\s?#@]+$`)
-	imagePattern    = regexp.MustCompile(`^[a-z0-9][\w.:/@-]*$`)
-	sha256Pattern   = regexp.MustCompile(`^[0-9a-f]{64}$`)
-	flagNamePattern = regexp.MustCompile(`^[a-z][a-z0-9-]*$`)
+	releasePattern = regexp.MustCompile(`^v([0-9]{1,3})\.([0-9]{1,3})\.[0-9]+(-[a-z]+\.[0-9]+)?$`)
+	mirrorPattern  = regexp.MustCompile(`^https://[A-Za-z0-9.-]+(:[0-9]+)?(/[\w.~%+=-]+)*$`)
+	issuerPattern  = regexp.MustCompile(`^https://[^\s?#@]+$`)
+	imagePattern   = regexp.MustCompile(`^[a-z0-9][\w.:/@-]*$`)
+	sha256Pattern  = regexp.MustCompile(`^[0-9a-f]{64}$`)
 )
 
-// settle's defaults reach nodes, so they belong to template version 1 and never change within it.
+// settle fills in the defaults and checks the result. The defaults reach nodes, so a released template version keeps them.
 func (s *Software) settle(check *checker, cluster *Cluster) {
 	check.release("kubernetesVersion", &s.KubernetesVersion, "v1.34.3", 1, oldestKubernetesMinor)
 	cluster.settleGroupVersions(check)
@@ -113,13 +111,10 @@ func (s *Software) settle(check *checker, cluster *Cluster) {
 	check.between("kubeDns.replicas", s.KubeDNS.Replicas, 1, 100)
 	s.settlePodCIDR(check, cluster)
 	s.OIDC.settle(check)
-
-	check.flags("apiServerFlags", s.APIServerFlags, "token-auth-file", "encryption-provider-config", "secure-port")
-	check.flags("controllerFlags", s.ControllerFlags, "secure-port")
-	check.flags("kubeSchedulerFlags", s.KubeSchedulerFlags, "secure-port")
-	check.flags("kubeletFlags", s.KubeletFlags, "hostname-override", "provider-id", "kubeconfig", "cert-dir")
-	check.flags("kubeProxy.flags", s.KubeProxy.Flags, "hostname-override")
-	check.flags("etcd.flags", cluster.Etcd.Flags, "name", "data-dir", "initial-cluster", "force-new-cluster")
+	cluster.checkFlags(check)
+	if len(check.faults) == 0 {
+		cluster.checkLimits(check)
+	}
 }
 
 // settleChecksums refuses a sum for a download that no node makes, which would otherwise pin nothing unnoticed.
@@ -174,33 +169,22 @@ func (o OIDC) settle(check *checker) {
 // release brings a version to the spelling of download URLs, and requires at least major.minor.
 func (c *checker) release(path string, version *string, fallback string, major, minor int) {
 	*version = "v" + strings.TrimPrefix(cmp.Or(*version, fallback), "v")
-	parts := releasePattern.FindStringSubmatch(*version)
-	if parts == nil {
+	if !releasePattern.MatchString(*version) {
 		c.failf(path, "must be a full version, such as v%d.%d.3", major, minor)
-		return
-	}
-	gotMajor, _ := strconv.Atoi(parts[1]) // the pattern admits only digits
-	gotMinor, _ := strconv.Atoi(parts[2])
-	if cmp.Or(cmp.Compare(gotMajor, major), cmp.Compare(gotMinor, minor)) < 0 {
+	} else if !atLeast(*version, major, minor) {
 		c.failf(path, "must be v%d.%d or later", major, minor)
 	}
+}
+
+// atLeast compares a version that matches releasePattern.
+func atLeast(version string, major, minor int) bool {
+	parts := releasePattern.FindStringSubmatch(version)
+	gotMajor, _ := strconv.Atoi(parts[1]) // the pattern admits only digits
+	gotMinor, _ := strconv.Atoi(parts[2])
+	return cmp.Or(cmp.Compare(gotMajor, major), cmp.Compare(gotMinor, minor)) >= 0
 }
 
 func (c *checker) mirror(path string, url *string, fallback string) {
 	*url = cmp.Or(strings.TrimRight(*url, "/"), fallback)
 	c.match(path, *url, mirrorPattern, "an https URL without a user name or query")
-}
-
-// flags checks a component's extra flags. The reserved ones would break what the node scripts rely on.
-func (c *checker) flags(path string, flags map[string]string, reserved ...string) {
-	for _, name := range slices.Sorted(maps.Keys(flags)) {
-		switch at := join(path, name); {
-		case !flagNamePattern.MatchString(name):
-			c.failf(at, "must be a flag's name without the dashes in front, such as feature-gates")
-		case slices.Contains(reserved, name):
-			c.failf(at, "is set by holdfast; remove it")
-		case strings.ContainsFunc(flags[name], unicode.IsControl):
-			c.failf(at, "must be one line without control characters")
-		}
-	}
 }

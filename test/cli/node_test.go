@@ -231,17 +231,17 @@ func TestTextFromClusterYAMLStaysText(t *testing.T) {
 	const line = "$(touch pwned) `touch pwned` ${x} $x %n {{resolve:ssm:x}} {{ .Cluster }} \"a\" 'b' \\n # c"
 	const text = line + "\nExecStart=/bin/evil\n"
 	const path = "/etc/a b/$(touch pwned) ${x} %n 'q' \"*\" \\t"
-	p := rendered(t, fmt.Sprintf("      customFiles: [{path: %q, content: %q, permissions: 0750}]\nkubeletFlags: {note: %q}\n",
+	p := rendered(t, fmt.Sprintf("      customFiles: [{path: %q, content: %q, permissions: 0750}]\nkubeletFlags: {runtime-cgroups: %q}\n",
 		path, text, line))
 	node := p.NewNode("web").Install()
 	require.Equal(t, text, node.Read(path))
 	require.Equal(t, fs.FileMode(0o750), mode(node.Project, path))
 	require.False(t, node.Exists("pwned"))
 	require.Contains(t, node.Read("etc/systemd/system/kubelet.service"),
-		`"--note=$$(touch pwned) `+"`touch pwned`"+` $${x} $$x %%n {{resolve:ssm:x}} {{ .Cluster }} \"a\" 'b' \\n # c"`)
+		`"--runtime-cgroups=$$(touch pwned) `+"`touch pwned`"+` $${x} $$x %%n {{resolve:ssm:x}} {{ .Cluster }} \"a\" 'b' \\n # c"`)
 	require.NotContains(t, p.Read("rendered/stack.json"), "{{resolve:")
 	p.Must("validate")
 
-	p.Append("cluster.yaml", fmt.Sprintf("apiServerFlags: {note: %q}\n", text))
-	p.Refuses("render stack", "apiServerFlags.note must be one line")
+	p.Append("cluster.yaml", fmt.Sprintf("apiServerFlags: {external-hostname: %q}\n", text))
+	p.Refuses("render stack", "apiServerFlags.external-hostname must be one line")
 }
