@@ -15,13 +15,25 @@ import (
 	"github.com/holdfast-k8s/holdfast/test/e2e/rig"
 )
 
-// TestBootstrapAndCustomTokens follows the fourth mix through its life. Each step needs the ones before it.
-func TestBootstrapAndCustomTokens(t *testing.T) {
-	// Any other value makes kube-proxy resize the host's connection table.
-	m := newMix(t, true, true, `kubeProxy: {flags: {conntrack-max-per-core: "0"}}`)
+// TestWithBootstrap follows a cluster through its life, and through the two mixes with TLS bootstrap. Each step needs
+// the ones before it.
+func TestWithBootstrap(t *testing.T) {
+	m := newMix(t, true, `
+# Any other value makes kube-proxy resize the host's connection table.
+kubeProxy: {flags: {conntrack-max-per-core: "0"}}
+controllerFlags: {cluster-signing-duration: 75s}
+worker:
+  nodePools:
+    - name: nodepool1
+      nodeLabels: {tier: web, example.com/empty: ""}
+      taints: [{key: dedicated, value: web, effect: PreferNoSchedule}]`)
 	addAddOnImages(m.Rig)
 	m.Up()
 	m.check(t)
+	checkJoining(t, m)
+	// The next controller signs certificates that outlast the test.
+	m.Configure("controllerFlags: null")
+	m.addCustomTokens(t)
 
 	t.Log("a pod runs, and its logs can be read")
 	m.RunPod("steady", "echo hello from $HOSTNAME; trap exit TERM; sleep 86400 & wait")

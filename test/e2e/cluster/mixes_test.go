@@ -33,15 +33,22 @@ type mix struct {
 
 var groupsOf = map[string][]string{"alice": {"dev", "ops"}, "bob": nil, "carol": {"qa"}}
 
-func newMix(t *testing.T, bootstrap, customTokens bool, settings string) mix {
+// newMix makes a project without custom tokens.
+func newMix(t *testing.T, bootstrap bool, settings string) mix {
 	t.Parallel()
 	m := mix{rig.New(t), bootstrap, map[string]string{}}
 	m.Init(fmt.Sprintf("tlsBootstrap: {enabled: %t}\n%s", bootstrap, settings))
-	if customTokens {
-		m.addUser("alice")
-		m.addUser("bob")
-	}
 	return m
+}
+
+// addCustomTokens takes a running cluster to the next mix. Only the controller boots again: the others' user data is the
+// same in both.
+func (m mix) addCustomTokens(t *testing.T) {
+	t.Log("the first custom tokens replace the controller alone")
+	m.addUser("alice")
+	m.addUser("bob")
+	require.Equal(t, []string{"controller"}, m.Update())
+	m.check(t)
 }
 
 func (m mix) addUser(name string) {
@@ -107,12 +114,12 @@ func (m mix) checkBootstrapToken(t *testing.T) {
 		SignerName: certificates.KubeAPIServerClientKubeletSignerName,
 		Usages:     []certificates.KeyUsage{certificates.UsageDigitalSignature, certificates.UsageClientAuth},
 	}}
-	request.Name = "probe"
+	request.Name = "probe-" + m.Node("controller").ID
 	body, err := json.Marshal(request)
 	require.NoError(t, err)
 	api.expect(t, http.StatusCreated, http.MethodPost, requests, string(body))
 	m.Eventually("the certificate", func() error {
-		require.NoError(t, json.Unmarshal(api.expect(t, http.StatusOK, http.MethodGet, requests+"/probe", ""), &request))
+		require.NoError(t, json.Unmarshal(api.expect(t, http.StatusOK, http.MethodGet, requests+"/"+request.Name, ""), &request))
 		if len(request.Status.Certificate) == 0 {
 			return fmt.Errorf("its conditions are %v", request.Status.Conditions)
 		}
@@ -120,16 +127,7 @@ func (m mix) checkBootstrapToken(t *testing.T) {
 	})
 }
 
-func TestBootstrapWithoutCustomTokens(t *testing.T) {
-	m := newMix(t, true, false, `
-controllerFlags: {cluster-signing-duration: 75s}
-worker:
-  nodePools:
-    - name: nodepool1
-      nodeLabels: {tier: web, example.com/empty: ""}
-      taints: [{key: dedicated, value: web, effect: PreferNoSchedule}]`)
-	m.Up()
-	m.check(t)
+func checkJoining(t *testing.T, m mix) {
 	worker := m.Node(rig.Pool)
 
 	t.Log("the pool's labels and taints are on its Node")
@@ -142,6 +140,8 @@ worker:
 	assert.Contains(t, bootJournal(extra), "cannot be signaled")
 	assert.Empty(t, extra.Activity().Health)
 	assert.Equal(t, "False", m.Kubectl("get", "node", extra.ID, "-o", `jsonpath={.status.conditions[?(@.type=="Ready")].status}`))
+	extra.Kill()
+	m.Kubectl("delete", "node", extra.ID)
 
 	t.Log("a kubelet renews its certificate with the one that it has")
 	m.Eventually("a renewal", func() error {
@@ -153,19 +153,12 @@ worker:
 	})
 }
 
-func TestCustomTokensWithoutBootstrap(t *testing.T) {
-	m := newMix(t, false, true, "")
+// TestWithoutBootstrap takes a cluster through the two mixes in which kubelets share a certificate.
+func TestWithoutBootstrap(t *testing.T) {
+	m := newMix(t, false, "")
 	m.Up()
 	m.check(t)
-
-	t.Log("kubelets that share a certificate run pods too")
-	m.RunPod("shared", "")
-}
-
-func TestNeitherBootstrapNorCustomTokens(t *testing.T) {
-	m := newMix(t, false, false, "")
-	m.Up()
-	m.check(t)
+	m.addCustomTokens(t)
 
 	t.Log("every node comes back from a reboot while S3 and KMS are down")
 	m.Kubectl("create", "secret", "generic", "kept", "--from-literal=key=value")
@@ -178,6 +171,7 @@ func TestNeitherBootstrapNorCustomTokens(t *testing.T) {
 	// Only a controller, a scheduler and a kubelet that all work again can run a new pod.
 	m.RunPod("after-reboot", "")
 	assert.Equal(t, "dmFsdWU=", m.Kubectl("get", "secret", "kept", "-o", "jsonpath={.data.key}"))
+	m.checkCustomTokens(t)
 	for node, before := range calls {
 		assert.Equal(t, before, node.Activity(), "%s called AWS", node)
 		assert.Empty(t, node.Run("systemctl list-units --failed --plain --no-legend"), "failed units on %s", node)
