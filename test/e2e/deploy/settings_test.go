@@ -1,6 +1,6 @@
 //go:build e2e
 
-package deploy
+package deploy_test
 
 import (
 	"io"
