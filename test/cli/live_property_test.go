@@ -128,7 +128,9 @@ func TestAPointerChangesExactlyWhenItsGroupsHoldingsDoAndUserDataNever(t *testin
 				before := w.holdings()
 				w.edit(p, random)
 				w.save(p)
-				changes := planOf(p, "render")
+				// Revoking the last user by hand, and bringing a token back, must be confirmed.
+				p.Must("render", "credentials", "--accept-plaintext", "tokens.csv")
+				changes := planOf(p, "render", "stack")
 				require.ElementsMatch(t, harness.Differing(before, w.holdings()), slices.Collect(maps.Keys(deliveries(changes))), "step %d", step)
 				require.Empty(t, harness.Differing(userData, p.UserData()), "step %d", step)
 

@@ -114,7 +114,10 @@ func TestSwitchingTheDeliveryIsOneReplacementEachWay(t *testing.T) {
 		for _, g := range requireReplaces(p, everyGroup...).Groups {
 			require.Equal(t, plan.Cause{Kind: "setting", Name: "credentialDelivery", From: from, To: to}, g.Causes[0])
 			for _, cause := range g.Causes {
-				require.NotEqual(t, "asset", cause.Kind, "%s only moves between the manifests", cause.Name)
+				// Pools get this one with live delivery only.
+				if g.Role != "worker" || cause.Name != "service-account-pub.pem" {
+					require.NotEqual(t, "asset", cause.Kind, "%s only moves between the manifests", cause.Name)
+				}
 			}
 		}
 		require.False(t, requireReplaces(p).Changed)
