@@ -1,6 +1,9 @@
 package render
 
-import "github.com/holdfast-k8s/holdfast/render/config"
+import (
+	"github.com/holdfast-k8s/holdfast/render/config"
+	"github.com/holdfast-k8s/holdfast/render/internal/layout"
+)
 
 // Roll is how CloudFormation replaces a group's instances, from template version 2.
 type Roll struct {
@@ -49,7 +52,7 @@ func poolRoll(pool config.NodePool) Roll {
 	if !pool.KeepsStatedMinimum {
 		roll.MinInService = max(min(size.MinSize-roll.Shortfall, size.MaxSize-1), 0)
 		if roll.MinInService < size.MaxSize-1 {
-			roll.Parameter = poolID(pool.Name) + "MinInService"
+			roll.Parameter = poolID(pool.Name) + layout.MinInServiceSuffix
 		}
 	}
 	return roll

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/cloudformation/types"
 
 	"github.com/holdfast-k8s/holdfast/fingerprint"
@@ -20,27 +19,22 @@ import (
 // agents returns the SHA-256 of the stack's agent by architecture. A stack that does not exist has none.
 func (st *state) agents() map[string]string {
 	sums := map[string]string{}
-	if st == nil {
-		return sums
-	}
 	for architecture, key := range live.AgentParameters() {
-		for _, parameter := range st.Parameters {
-			if sum := aws.ToString(parameter.ParameterValue); aws.ToString(parameter.ParameterKey) == key && sum != "" {
-				sums[architecture] = sum
-			}
+		if sum := st.parameter(key); sum != "" {
+			sums[architecture] = sum
 		}
 	}
 	return sums
 }
 
-// Live tells whether running nodes install this release. Wait then asks them, even if nothing is Pending.
-func (u *Update) Live() bool { return len(u.release.Rendering.LiveManifests) > 0 }
+// Live tells whether some nodes run the agent, and so follow this release. Wait then asks them, even if nothing is Pending.
+func (u *Update) Live() bool { return len(u.release.Rendering.Agents()) > 0 }
 
 // chooseAgents keeps the deployed agents, and takes a local one where there is none or an upgrade was asked for.
 func (u *Update) chooseAgents() error {
 	if !u.Live() {
 		if u.options.UpgradeAgent {
-			return errors.New("--upgrade-agent has nothing to upgrade: only nodes with credentialDelivery: live run the agent")
+			return errors.New("--upgrade-agent has nothing to upgrade: no setting needs the agent, as credentialDelivery: live and drain do")
 		}
 		return nil
 	}
@@ -67,7 +61,7 @@ func (u *Update) keepsAgents() bool { return !u.Live() || maps.Equal(u.agents, u
 func (u *Update) planAgents() {
 	deployed := u.current.agents()
 	u.changesStack = u.changesStack || !u.keepsAgents()
-	for _, group := range slices.Sorted(maps.Keys(u.release.Rendering.LiveManifests)) {
+	for _, group := range slices.Sorted(maps.Keys(u.release.Rendering.Agents())) {
 		architecture := u.release.AgentArchitectures[group]
 		if from, to := deployed[architecture], u.agents[architecture]; from != "" && from != to {
 			u.Plan.Deliver(group, plan.Cause{Kind: "agent", Name: agentName, From: fmt.Sprintf("%.8s", from), To: to[:8]}, nil)

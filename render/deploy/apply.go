@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -80,7 +81,7 @@ func (u *Update) createChangeSet(ctx context.Context, name string) (*cloudformat
 		Capabilities:  []types.Capability{types.CapabilityCapabilityIam, types.CapabilityCapabilityNamedIam},
 		Parameters: append([]types.Parameter{
 			{ParameterKey: aws.String(layout.RecordParameter), ParameterValue: aws.String(u.bucket.url(u.record.key))},
-		}, u.agentParameters()...),
+		}, slices.Concat(u.agentParameters(), u.chosenParameters())...),
 	}
 	if u.release.RoleARN != "" {
 		input.RoleARN = &u.release.RoleARN

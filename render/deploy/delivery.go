@@ -30,7 +30,7 @@ func (u *Update) retryFailures(ctx context.Context) error {
 	if len(u.current.agents()) == 0 {
 		return nil
 	}
-	f, err := u.stack.fleet(ctx, u.current, u.release.Rendering.LiveManifests, u.agents)
+	f, err := u.stack.fleet(ctx, u.current, u.release.Rendering.Agents(), u.agents)
 	if err != nil {
 		return err
 	}
@@ -79,7 +79,7 @@ func (u *Update) awaitNodes(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	f, err := u.stack.fleet(ctx, current, u.release.Rendering.LiveManifests, u.agents)
+	f, err := u.stack.fleet(ctx, current, u.release.Rendering.Agents(), u.agents)
 	if err != nil {
 		return err
 	}

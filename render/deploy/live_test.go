@@ -311,7 +311,7 @@ func TestAThousandNodesCostNoRequestEach(t *testing.T) {
 		for i := range 1000 {
 			id := fmt.Sprint("i-web-", i)
 			c.idle[id] = true
-			c.later(time.Duration(i)*30*time.Millisecond, func() { delete(c.idle, id) })
+			c.later(time.Duration(i+1)*30*time.Millisecond, func() { delete(c.idle, id) })
 		}
 		require.NoError(t, c.deploy())
 		require.Contains(t, c.progress.String(), "web: 1000 of 1000 current")

@@ -1,6 +1,7 @@
 package deploy
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	scalingtypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
@@ -21,7 +23,7 @@ import (
 	"github.com/holdfast-k8s/holdfast/render/live"
 )
 
-// InstanceStatus is the standing of an instance in service, with live delivery.
+// InstanceStatus is the standing of an instance in service that runs the agent.
 type InstanceStatus struct {
 	ID    string     `json:"id"`
 	Group string     `json:"group"`
@@ -72,7 +74,11 @@ func (s *Stack) fleet(ctx context.Context, current *state, liveManifests map[str
 		pointers: map[string]live.Pointer{}, reports: map[string]live.Status{},
 	}
 	for group, text := range liveManifests {
-		f.pointers[group] = live.Pointer{Manifest: fingerprint.Of(text), Agent: agents}
+		pointer := live.Pointer{Agent: agents}
+		if text != nil {
+			pointer.Manifest = fingerprint.Of(text)
+		}
+		f.pointers[group] = pointer
 	}
 	ids, err := s.resources(ctx, current, cfn.AutoScalingGroup)
 	f.scalingGroups = slices.Sorted(maps.Keys(ids))
@@ -210,19 +216,22 @@ func (f *fleet) checkFound() error {
 	return nil
 }
 
-// instances reports on the nodes of a stack that has live delivery.
-func (s *Stack) instances(ctx context.Context, current *state, deployed *Deployment) ([]InstanceStatus, error) {
+// addAgentReports adds to a status what the agents have reported, if the stack has any.
+func (s *Stack) addAgentReports(ctx context.Context, current *state, status *Status) error {
 	if len(current.agents()) == 0 {
-		return nil, nil
+		return nil
 	}
-	f, err := s.fleet(ctx, current, deployed.Rendering.LiveManifests, current.agents())
+	rendering := status.Deployment.Rendering
+	f, err := s.fleet(ctx, current, rendering.Agents(), current.agents())
+	if err == nil && bytes.Contains(rendering.Stack, []byte(live.DrainHook)) {
+		status.Drains, err = f.drains(ctx, time.Now())
+	}
 	if err != nil {
-		return nil, err
+		return err
 	}
 	nodes, err := f.survey(ctx)
-	var instances []InstanceStatus
 	for _, n := range nodes {
-		instances = append(instances, InstanceStatus{n.id, n.group, n.state, n.report.Manifest, n.report.Agent, n.report.Message})
+		status.Instances = append(status.Instances, InstanceStatus{n.id, n.group, n.state, n.report.Manifest, n.report.Agent, n.report.Message})
 	}
-	return instances, err
+	return err
 }

@@ -63,6 +63,8 @@ type Update struct {
 	// agents has the SHA-256 of the agents to deploy by architecture, and agentPrograms those that were read from disk.
 	agents        map[string]string
 	agentPrograms map[string][]byte
+	// parameters has the values that were chosen for the stack's other parameters.
+	parameters map[string]string
 	// retried has the ETag of each failed status that predates this run, by instance.
 	retried map[string]string
 }
@@ -123,6 +125,10 @@ func (s *Stack) Prepare(ctx context.Context, release Release, options Options) (
 	}
 	if u.changesStack {
 		if err := u.check(ctx, before); err != nil {
+			return nil, err
+		}
+		u.parameters = map[string]string{}
+		if err := errors.Join(u.chooseVolumeKey(), u.keepCapacity(ctx)); err != nil {
 			return nil, err
 		}
 	}

@@ -36,6 +36,10 @@ type Release struct {
 	Credentials Credentials
 	// AgentArchitectures has "amd64" or "arm64" for each group that runs the agent.
 	AgentArchitectures map[string]string
+	// VolumeKeyARN is the user's own key for EBS volumes, if any.
+	VolumeKeyARN string
+	// Shortfalls says by how many instances each pool may fall below its size during a roll.
+	Shortfalls map[string]int
 
 	// Targets, if set, limits the deploy to the groups that these words match. See plan.Select.
 	Targets []string

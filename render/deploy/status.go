@@ -32,8 +32,10 @@ type Status struct {
 	Record  string            `json:"record"`
 	Outputs map[string]string `json:"outputs"`
 	Groups  []GroupStatus     `json:"groups"`
-	// Instances lists those in service, with live delivery only.
+	// Instances lists those in service that run the agent.
 	Instances []InstanceStatus `json:"instances,omitempty"`
+	// Drains lists those that are under way, and those that timed out in the last week.
+	Drains []DrainStatus `json:"drains,omitempty"`
 	// Deployed and Deployment are nil if the record cannot be read.
 	Deployed   *Summary    `json:"deployed,omitempty"`
 	Deployment *Deployment `json:"-"`
@@ -99,7 +101,7 @@ func (s *Stack) Status(ctx context.Context, wait bool) (*Status, error) {
 	if status.Deployed, err = status.Deployment.summary(status.Groups); err != nil {
 		return nil, fmt.Errorf("reading %s: %w", status.Record, err)
 	}
-	if status.Instances, err = s.instances(ctx, current, status.Deployment); err != nil {
+	if err := s.addAgentReports(ctx, current, status); err != nil {
 		return nil, err
 	}
 	return status, nil

@@ -120,6 +120,7 @@ func (u *Update) narrow(ctx context.Context) error {
 	u.release.Rendering = selected
 	u.release.Bundles, u.release.AgentArchitectures = maps.Clone(u.release.Bundles), maps.Clone(u.release.AgentArchitectures)
 	u.release.heldBundles = map[string]string{}
+	agents := selected.Agents()
 	for group := range selected.Held {
 		isGroups := func(key string) bool { return strings.HasPrefix(key, layout.Prefix(u.bucket.prefix).Bundles(group)) }
 		maps.DeleteFunc(u.release.Bundles, func(key string, _ []byte) bool { return isGroups(key) })
@@ -128,7 +129,7 @@ func (u *Update) narrow(ctx context.Context) error {
 				u.release.heldBundles[key] = etag
 			}
 		}
-		if selected.LiveManifests[group] == nil {
+		if _, runsAgent := agents[group]; !runsAgent {
 			delete(u.release.AgentArchitectures, group)
 		}
 	}

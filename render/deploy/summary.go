@@ -40,14 +40,9 @@ func (d *Deployment) summary(groups []GroupStatus) (*Summary, error) {
 		if d.Rendering.Manifests[group.Name] == nil {
 			continue
 		}
-		release := "kubernetesVersion"
-		if group.Role == layout.Etcd {
-			release = "etcd.version"
-		}
-		s.Versions[group.Name] = d.Rendering.InputsOf(group.Name).Settings[release]
+		s.Versions[group.Name] = d.Rendering.Release(group.Name)
 	}
-	s.KubernetesVersion = d.Rendering.InputsOf(layout.Controller).Settings["kubernetesVersion"]
-	s.EtcdVersion = d.Rendering.InputsOf("etcd-0").Settings["etcd.version"]
+	s.KubernetesVersion, s.EtcdVersion = d.Rendering.Release(layout.Controller), d.Rendering.Release("etcd-0")
 
 	for group := range d.Rendering.Manifests {
 		entries, err := d.Rendering.Entries(group)

@@ -32,13 +32,21 @@ func Breaking(before, after Rendering) error {
 		if after.Manifests[group] == nil {
 			continue
 		}
-		earlier, later := before.InputsOf(group), after.InputsOf(group)
-		for _, key := range changedKeys(earlier, later) {
-			from, to := earlier.Settings[key], later.Settings[key]
-			why := whyBreaking(key, from, to, roleOf(group))
+		note := func(key, from, to, why string) {
 			if fault := fmt.Sprintf("%s %s → %s: %s", key, from, to, why); why != "" && !slices.Contains(faults, fault) {
 				faults = append(faults, fault)
 			}
+		}
+		role, release := roleOf(group), "etcd.version"
+		if role != layout.Etcd {
+			release = "kubernetesVersion"
+			earlier, later := before.InputsOf(group), after.InputsOf(group)
+			for _, key := range changedKeys(earlier, later) {
+				note(key, earlier.Settings[key], later.Settings[key], fixedSettings[key])
+			}
+		}
+		if from, to := before.Release(group), after.Release(group); from != "" && to != "" && from != to {
+			note(release, from, to, whyBreaking(from, to, role))
 		}
 	}
 	if faults == nil {
@@ -61,17 +69,7 @@ func roleOf(group string) string {
 	return layout.Worker
 }
 
-func whyBreaking(key, from, to, role string) string {
-	release := "kubernetesVersion"
-	if role == layout.Etcd {
-		release = "etcd.version"
-	}
-	if key != release && role == layout.Etcd {
-		return ""
-	}
-	if key != release {
-		return fixedSettings[key]
-	}
+func whyBreaking(from, to, role string) string {
 	switch older, minors := compareVersions(from, to); {
 	case older:
 		return "it is a downgrade, and the older release may not read what the newer one has stored"

@@ -12,12 +12,15 @@ import (
 	"github.com/holdfast-k8s/holdfast/render/manifest"
 )
 
+// lifecycleHook is a resource whose removal harms no node.
+const lifecycleHook = "AWS::AutoScaling::LifecycleHook"
+
 func (c *comparison) group(name string) (Group, error) {
 	beforeID, afterID := c.before.groups[name], c.after.groups[name]
 	before, after := c.before.template.Resources[beforeID], c.after.template.Resources[afterID]
 	group := Group{
 		Name: name, Role: cmp.Or(after, before).Role, Action: None, Causes: []Cause{},
-		nodes: sizeOf(cmp.Or(before, after)).String(), before: sizeOf(before), after: sizeOf(after),
+		nodes: sizeOf(cmp.Or(before, after)).String(), before: sizeOf(before), after: sizeOf(after), batchSize: batchSize(after),
 	}
 	switch {
 	case before == nil:
@@ -51,7 +54,7 @@ func (c *comparison) group(name string) (Group, error) {
 	for _, id := range cfn.Keys(c.changes, nil) {
 		if change := c.changes[id]; c.owner(change) == name {
 			e.summarize(change)
-			if group.Action != Replace && actionOn(change).disrupts() {
+			if group.Action != Replace && actionOn(change).disrupts() && change.Resource().Type != lifecycleHook {
 				group.Alters = append(group.Alters, id)
 			}
 		}
@@ -93,6 +96,8 @@ func (e *explanation) explain(change *cfn.Change) {
 			}
 		case difference.Path[len(difference.Path)-1] == "UserData" && len(difference.Lookups) == 0:
 			e.explainUserData(userData(difference.Before), userData(difference.After))
+		case difference.Path[0] == "LaunchTemplateName" && len(change.Properties) > 1:
+			// The name follows the content.
 		default:
 			e.add(setting(difference))
 		}

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"regexp"
 	"slices"
@@ -48,6 +49,18 @@ func (r Rendering) InputsOf(group string) Inputs {
 		return held
 	}
 	return r.Inputs
+}
+
+// Release returns the version of Kubernetes or, for a member, of etcd that a group runs, or "" if that is not known.
+func (r Rendering) Release(group string) string {
+	settings := r.InputsOf(group).Settings
+	switch roleOf(group) {
+	case layout.Etcd:
+		return settings["etcd.version"]
+	case layout.Controller:
+		return cmp.Or(settings["controller.kubernetesVersion"], settings["kubernetesVersion"])
+	}
+	return cmp.Or(settings["worker.nodePools["+group+"].kubernetesVersion"], settings["kubernetesVersion"])
 }
 
 // files returns the inputs as rendered/ holds them.

@@ -55,7 +55,28 @@ func pointers(template *cfn.Template) map[string]string {
 }
 
 func (e *explanation) switchesDelivery() bool {
-	return (e.before.pointers[e.name] == "") != (e.after.pointers[e.name] == "")
+	return e.before.isLive(e.name) != e.after.isLive(e.name)
+}
+
+// isLive asks the pointer, since a rendering whose record is lost has no live manifests.
+func (s side) isLive(group string) bool {
+	pointer := s.template.Resources[s.pointers[group]]
+	return pointer != nil && (s.LiveManifests[group] != nil || strings.Contains(fmt.Sprint(pointer.Properties["Value"]), `"manifest"`))
+}
+
+// Agents returns the groups that run the agent, each with its live manifest, or nil if it has no live delivery.
+func (r Rendering) Agents() map[string][]byte {
+	if len(r.LiveManifests) > 0 || !bytes.Contains(r.Stack, []byte("/live/")) {
+		return r.LiveManifests
+	}
+	groups := map[string][]byte{}
+	// A plan reports a stack that cannot be read.
+	if template, err := cfn.Parse(r.Stack); err == nil {
+		for group := range pointers(template) {
+			groups[group] = nil
+		}
+	}
+	return groups
 }
 
 // explainSwitch names the setting first, since the group's other causes follow from it.
@@ -64,7 +85,7 @@ func (e *explanation) explainSwitch() {
 		return
 	}
 	cause := Cause{Kind: "setting", Name: "credentialDelivery", From: "replace", To: "live"}
-	if e.after.pointers[e.name] == "" {
+	if !e.after.isLive(e.name) {
 		cause.From, cause.To = cause.To, cause.From
 	}
 	e.add(cause)
@@ -86,7 +107,7 @@ func (e *explanation) acrossSwitch(earlier, later manifest.Manifest) (manifest.M
 func (e *explanation) explainDelivery(group *Group) {
 	id := e.after.pointers[e.name]
 	change := e.changes[id]
-	if change == nil || change.Before == nil || change.Replaced {
+	if change == nil || change.Before == nil || change.Replaced || e.switchesDelivery() {
 		return
 	}
 	e.told[id] = true

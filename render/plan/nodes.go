@@ -73,6 +73,7 @@ func (p *Plan) count() {
 		p.Totals.Removed += g.Nodes.Removed
 		p.Totals.AtMost = p.Totals.AtMost || g.Nodes.AtMost
 	}
+	p.estimate()
 }
 
 // removal says how many nodes a group that stays loses.

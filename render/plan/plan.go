@@ -8,6 +8,7 @@ import (
 	"bytes"
 	"fmt"
 	"iter"
+	"maps"
 	"reflect"
 	"slices"
 	"strings"
@@ -59,6 +60,8 @@ type Plan struct {
 	Settings []Cause `json:"settings,omitempty"`
 	// Totals adds up the groups' Nodes.
 	Totals Nodes `json:"totals"`
+	// EstimatedMinutes is how long replacing the nodes may take, from an assumed time for each batch.
+	EstimatedMinutes int `json:"estimatedMinutes,omitempty"`
 
 	// unnamed are the Settings that no line shows as a cause.
 	unnamed []Cause
@@ -76,6 +79,8 @@ type Group struct {
 	Restarts []string `json:"restarts,omitzero"`
 	// Nodes counts the instances that come and go.
 	Nodes Nodes `json:"nodes,omitzero"`
+	// Batches is in how many steps the nodes are replaced.
+	Batches int `json:"batches,omitempty"`
 	// Shrinks says that the group stays, with a size that may terminate instances.
 	Shrinks bool `json:"shrinks,omitempty"`
 	// Alters lists, by logical ID, what makes the group's action count as Alter.
@@ -84,6 +89,7 @@ type Group struct {
 	// nodes is the group's size in words.
 	nodes         string
 	before, after size
+	batchSize     int
 	// implied are the causes that another one accounts for, which the printed plan leaves out.
 	implied []Cause
 }
@@ -215,7 +221,7 @@ type side struct {
 	template *cfn.Template
 	// groups maps a group's name to the logical ID of its Auto Scaling group.
 	groups map[string]string
-	// pointers does the same for the pointer of each group that has live delivery.
+	// pointers does the same for the pointer of each group that runs the agent.
 	pointers map[string]string
 }
 
@@ -253,11 +259,21 @@ func (c *comparison) resources() []Resource {
 	}
 	before, after := c.before.template.Sections, c.after.template.Sections
 	for _, name := range cfn.Keys(before, after) {
-		if !reflect.DeepEqual(before[name], after[name]) {
+		if !reflect.DeepEqual(withoutGroupParameters(before[name]), withoutGroupParameters(after[name])) {
 			resources = append(resources, Resource{Name: name, Action: Update, Causes: []Cause{}})
 		}
 	}
 	return resources
+}
+
+// withoutGroupParameters leaves out of a section what a group's own line accounts for.
+func withoutGroupParameters(section any) any {
+	entries := maps.Clone(cfn.Object(section))
+	if entries == nil {
+		return section
+	}
+	maps.DeleteFunc(entries, func(name string, _ any) bool { return strings.HasSuffix(name, layout.MinInServiceSuffix) })
+	return entries
 }
 
 func actionOn(change *cfn.Change) Action {

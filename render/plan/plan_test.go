@@ -164,9 +164,9 @@ func TestFormattingIsNoChange(t *testing.T) {
 func TestJSON(t *testing.T) {
 	encoded, err := json.Marshal(compare(t, rendering(t, "a"), rendering(t, "b")))
 	require.NoError(t, err)
-	assert.JSONEq(t, `{"changed": true, "totals": {"replaced": 3, "added": 0, "removed": 0}, "groups": [
+	assert.JSONEq(t, `{"changed": true, "estimatedMinutes": 15, "totals": {"replaced": 3, "added": 0, "removed": 0}, "groups": [
 		{"name": "etcd-0", "role": "etcd", "action": "none", "causes": []},
-		{"name": "controller", "role": "controller", "action": "replace", "nodes": {"replaced": 3, "added": 0, "removed": 0},
+		{"name": "controller", "role": "controller", "action": "replace", "batches": 3, "nodes": {"replaced": 3, "added": 0, "removed": 0},
 		 "causes": [{"kind": "asset", "name": "tokens.csv"}]},
 		{"name": "Bastion", "role": "", "action": "none", "causes": []},
 		{"name": "web", "role": "worker", "action": "none", "causes": []}]}`, string(encoded))
@@ -210,7 +210,7 @@ keyring changed:
 held by no node:
   etcd-ca-key.pem edited, not sealed yet
 
-Nodes, at most: 5 replaced, 0 added, 0 removed.
+Nodes, at most: 5 replaced, 0 added, 0 removed. About 25 minutes, at 5 a batch.
 `, text(t, p))
 
 	var comment strings.Builder

@@ -191,12 +191,11 @@ func sharedCredentials(entries manifest.Manifest, inputs Inputs) map[string][]st
 
 // checkSkew holds the pools to Kubernetes' version skew policy.
 func (s selection) checkSkew(r Rendering) error {
-	version := func(group string) string { return r.InputsOf(group).Settings["kubernetesVersion"] }
 	for _, group := range s.whole.Groups {
 		if group.Role != layout.Worker || r.Manifests[group.Name] == nil || !s.chosen[group.Name] && !s.chosen[layout.Controller] {
 			continue
 		}
-		pool, controllers := version(group.Name), version(layout.Controller)
+		pool, controllers := r.Release(group.Name), r.Release(layout.Controller)
 		switch _, lag := compareVersions(pool, controllers); {
 		case pool == "" || controllers == "":
 			return errors.New("the deployed Kubernetes version is not known, so the version skew cannot be checked; deploy once without --targets")

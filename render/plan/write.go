@@ -60,7 +60,7 @@ func (p *Plan) lastLine() string {
 	if !p.Changed {
 		return ""
 	}
-	return "\n" + p.Totals.String() + "\n"
+	return "\n" + p.Totals.String() + p.duration() + "\n"
 }
 
 // WriteMarkdownDiff prints a result of TextDiff, folded away, to follow WriteMarkdown.

@@ -3,9 +3,11 @@ package project
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/holdfast-k8s/holdfast/credentials"
 	"github.com/holdfast-k8s/holdfast/credentials/keyring"
+	"github.com/holdfast-k8s/holdfast/render"
 	"github.com/holdfast-k8s/holdfast/render/config"
 	"github.com/holdfast-k8s/holdfast/render/deploy"
 )
@@ -24,7 +26,7 @@ func (p *Project) CheckDeployable() error {
 		faults = append(faults, fmt.Errorf("%s has no s3URI; set it to s3://bucket/prefix, with a bucket in %s",
 			config.FileName, p.Config.Region))
 	}
-	if faults == nil && p.Config.AMIID == "" {
+	if faults == nil && slices.ContainsFunc(render.Groups(p.Config), func(g *render.Group) bool { return g.AMIID == "" }) {
 		return ErrNoImage
 	}
 	return errors.Join(faults...)
@@ -64,19 +66,25 @@ func (p *Project) Release(result *Result) (deploy.Release, error) {
 		Project:               &deploy.ProjectCopy{Recipient: p.Credentials.Keyring().Keys[keyring.Operator].Recipient, Files: p.sources},
 		TerminationProtection: p.Config.TerminationProtection, RoleARN: p.Config.CloudFormation.RoleARN,
 	}
+	release.VolumeKeyARN, release.Shortfalls = p.Config.EBSKMSKeyARN, map[string]int{}
+	for _, pool := range p.Config.Worker.NodePools {
+		release.Shortfalls[pool.Name] = pool.RollingUpdate.Shortfall()
+	}
 	for _, group := range result.Output.Groups {
 		bundle, err := group.Bundle(p.Credentials)
 		if err != nil {
 			return deploy.Release{}, err
 		}
 		release.Bundles[group.BundleKey] = bundle
+		if group.Agent {
+			release.AgentArchitectures[group.Name] = group.Architecture
+		}
 		if group.Pointer == nil {
 			continue
 		}
 		if release.Bundles[group.LiveBundleKey], err = group.LiveBundle(p.Credentials); err != nil {
 			return deploy.Release{}, err
 		}
-		release.AgentArchitectures[group.Name] = group.Architecture
 	}
 	return release, nil
 }

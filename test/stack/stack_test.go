@@ -56,8 +56,9 @@ func checkRolling(t *testing.T, g stack.Group) {
 	} else if assert.NotNil(t, g.CreationPolicy, g.Name) {
 		assert.Equal(t, minSize, g.CreationPolicy.ResourceSignal.Count, g.Name)
 	}
-	if g.Role == "worker" {
-		assert.Empty(t, g.Properties.DesiredCapacity, "an update would reset the size of %s", g.Name)
+	if g.Role == "worker" && g.Properties.DesiredCapacity != "" {
+		assert.Equal(t, []int{minSize, min(2*minSize, minSize+1)}, []int{g.UpdatePolicy.AutoScalingRollingUpdate.MinInstancesInService, maxSize},
+			"only a pool of fixed size, with room for one more, may have its size reset by an update: %s", g.Name)
 	}
 }
 

@@ -3,6 +3,7 @@
 package stack
 
 import (
+	"cmp"
 	"encoding/base64"
 	"encoding/json"
 	"regexp"
@@ -14,7 +15,7 @@ import (
 	"github.com/holdfast-k8s/holdfast/test/internal/iam"
 )
 
-// Template has a template's resources. In them, Ref gives the logical ID, and Fn::Sub is carried out likewise.
+// Template has a template's resources. In them, Ref gives the logical ID or a parameter's default, and Fn::Sub is carried out likewise.
 type Template struct{ Resources map[string]Resource }
 
 // Resource has the fields that tests look at, of any type of resource.
@@ -31,6 +32,7 @@ type Resource struct {
 // RollingUpdate is a group's update policy.
 type RollingUpdate struct {
 	MinInstancesInService, MaxBatchSize int
+	PauseTime                           string
 	WaitOnResourceSignals               bool
 }
 
@@ -42,12 +44,17 @@ type Properties struct {
 	Roles                             []string
 	Policies                          []struct{ PolicyDocument json.RawMessage }
 	LaunchTemplate                    struct{ LaunchTemplateID string }
+	LaunchTemplateName, ServiceName   string
+	RouteTableIDs                     []string
+	HeartbeatTimeout                  int
 	LaunchTemplateData                struct {
-		UserData           string
-		IamInstanceProfile struct{ Name string }
-		MetadataOptions    struct {
-			HTTPTokens              string
-			HTTPPutResponseHopLimit int
+		UserData, ImageID   string
+		NetworkInterfaces   []any
+		BlockDeviceMappings []struct{ Ebs struct{ KMSKeyID string } }
+		IamInstanceProfile  struct{ Name string }
+		MetadataOptions     struct {
+			HTTPTokens, InstanceMetadataTags string
+			HTTPPutResponseHopLimit          int
 		}
 	}
 }
@@ -74,7 +81,14 @@ var (
 // Parse reads stack.json.
 func Parse(t testing.TB, text string) (template Template) {
 	t.Helper()
-	text = simpleFunction.ReplaceAllString(text, "$1")
+	var declared struct {
+		Parameters map[string]struct{ Default json.RawMessage }
+	}
+	require.NoError(t, json.Unmarshal([]byte(text), &declared))
+	text = simpleFunction.ReplaceAllStringFunc(text, func(call string) string {
+		argument := simpleFunction.FindStringSubmatch(call)[1]
+		return cmp.Or(string(declared.Parameters[strings.Trim(argument, `"`)].Default), argument)
+	})
 	text = escapedVariable.ReplaceAllString(variable.ReplaceAllString(text, "$1"), "$${$1}")
 	require.NoError(t, json.Unmarshal([]byte(pseudo.Replace(text)), &template))
 	return template

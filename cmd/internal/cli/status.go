@@ -24,7 +24,8 @@ func (a *app) statusCommand() *cobra.Command {
 the certificate that ends first, and the rotations under way), and whether this checkout differs. If the last operation
 failed, it gives the cause and exits 2.
 
-With live delivery it lists each instance in service as current, behind or failed, and exits 2 if one has failed.`,
+It lists each instance that runs the agent as current, behind or failed, and exits 2 if one has failed. It also lists
+the drains that are under way or have lately timed out, with the pods that were left.`,
 		Example: `  holdfast status
   holdfast status --expires-within 30d
   holdfast status --wait -o json`,
@@ -77,6 +78,9 @@ func (a *app) printStatus(status *project.Status, output *format) error {
 	}
 	fmt.Fprintln(a.Stdout)
 	if err := a.printTable(rows); err != nil {
+		return err
+	}
+	if err := a.printDrains(status.Drains); err != nil {
 		return err
 	}
 	return a.printInstances(status.Instances)

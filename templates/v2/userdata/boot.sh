@@ -39,4 +39,5 @@ cd /opt/holdfast/bin
 trap - EXIT
 sync
 install -D /dev/null /var/lib/holdfast/booted
+[[ ! -e await-balancer ]] || ./await-balancer
 signal SUCCESS

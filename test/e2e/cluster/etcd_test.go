@@ -157,7 +157,13 @@ func TestOnlyANewVolumeIsFormatted(t *testing.T) {
 
 	t.Log("a new encrypted volume reads as noise, and is formatted once EC2 lets the node attach it")
 	addNoise(info.Size())
-	r.SetOutage("ec2")
+	// Now and then noise has these: a disk's size, one partition within it, and no bad sectors.
+	write(0x1c2, []byte("\x00\x01\x00\x00\x01GEM\x00\x00\x00\x02\x00\x00\x00\x10"))
+	write(0x1f6, make([]byte, 8))
+	probed, err := exec.Command("blkid", "--probe", path).Output()
+	require.NoError(t, err)
+	require.Contains(t, string(probed), `PTTYPE="atari"`)
+	r.SetOutage("ec2:AttachVolume")
 	node := r.Start("etcd-0", rig.BootOptions{})
 	waitForJournal(r, node, "waiting for the volume to be free")
 	r.SetOutage()

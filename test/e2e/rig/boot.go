@@ -41,7 +41,10 @@ func (r *Rig) Start(group string, options BootOptions) *Node {
 	if g.role == "etcd" {
 		member, err := strconv.Atoi(strings.TrimPrefix(group, "etcd-"))
 		require.NoError(r.t, err)
-		node.host, node.volume = firstEtcdHost+member, r.volumeOf(g)
+		node.stableHost, node.volume = firstEtcdHost+member, r.volumeOf(g)
+		if g.launchesOnInterface {
+			node.host, node.stableHost = node.stableHost, 0
+		}
 	}
 	return r.launch(node, g.userData)
 }
@@ -165,7 +168,7 @@ func (r *Rig) launch(node *Node, userData string) *Node {
 func (r *Rig) hosts() string {
 	services := []string{mirrorHost}
 	for _, region := range []string{Region, OtherRegion} {
-		for _, service := range []string{"autoscaling", "cloudformation", "ec2", "kms", "ssm", "s3", Bucket + ".s3"} {
+		for _, service := range []string{"autoscaling", "cloudformation", "ec2", "elasticloadbalancing", "kms", "ssm", "s3", Bucket + ".s3"} {
 			services = append(services, service+"."+region+".amazonaws.com")
 		}
 	}

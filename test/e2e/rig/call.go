@@ -119,6 +119,8 @@ func (r *Rig) needs(c *call, node *Node, own group) []iam.Request {
 		return []iam.Request{on(own.stackID)}
 	case c.action == "ec2:AttachVolume":
 		return []iam.Request{on(c.arn("volume/" + c.form.Get("VolumeId"))), on(c.arn("instance/" + c.form.Get("InstanceId")))}
+	case c.action == "ec2:AttachNetworkInterface":
+		return []iam.Request{on(c.arn("network-interface/" + c.form.Get("NetworkInterfaceId"))), on(c.arn("instance/" + c.form.Get("InstanceId")))}
 	}
 	return []iam.Request{on("*")}
 }

@@ -117,6 +117,14 @@ func (r *Rig) serveInstance(w http.ResponseWriter, c *call, node *Node) {
 		node.receiveHealth(w, c)
 	case "ec2:AttachVolume":
 		r.attachVolume(w, node, c.form)
+	case "ec2:DescribeNetworkInterfaces":
+		r.describeInterface(w, c, node)
+	case "ec2:AttachNetworkInterface":
+		r.attachInterface(w, c, node)
+	case "elasticloadbalancing:DescribeTargetHealth":
+		node.describeTargetHealth(w, c)
+	case "autoscaling:CompleteLifecycleAction":
+		r.completeLifecycleAction(w, c)
 	default:
 		answer := r.askMoto(c)
 		// S3 says that an object is missing only to those who may list the bucket.
@@ -199,6 +207,9 @@ func (r *Rig) askMoto(c *call) *httptest.ResponseRecorder {
 		},
 	}
 	proxy.ServeHTTP(answer, c.Request)
+	if c.action == "autoscaling:DescribeAutoScalingGroups" {
+		rewrite(answer, instanceList.ReplaceAllStringFunc(answer.Body.String(), r.showHeld))
+	}
 	return answer
 }
 

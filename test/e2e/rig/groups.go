@@ -27,6 +27,11 @@ type group struct {
 	// volumeID is an etcd member's, and targetGroup the controllers'.
 	volumeID    string
 	targetGroup *targetGroup
+	// interfaceID is an etcd member's. In template version 1 its instances are launched on it.
+	interfaceID         string
+	launchesOnInterface bool
+	// hook is the name of the lifecycle hook that holds terminating instances, if any.
+	hook string
 }
 
 // resource is as much of a stack's resource as the rig reads.
@@ -146,6 +151,17 @@ func (r *Rig) readGroup(stack deployedStack, id string) (g group, err error) {
 	g = group{
 		stack: stack.name, stackID: stack.id, name: resource.Metadata.Holdfast.Group, role: resource.Metadata.Holdfast.Role,
 		logicalID: id, physicalID: stack.physicalIDs[id], volumeID: stack.physicalIDs[id+"Volume"], tags: map[string]string{},
+	}
+	g.interfaceID = stack.physicalIDs[id+"Interface"]
+	for _, other := range stack.resources {
+		var about struct {
+			LifecycleHookName  string
+			LaunchTemplateData struct{ NetworkInterfaces []any }
+		}
+		if other.Metadata.Holdfast.Group == g.name && json.Unmarshal(other.Properties, &about) == nil {
+			g.hook = cmp.Or(about.LifecycleHookName, g.hook)
+			g.launchesOnInterface = g.launchesOnInterface || about.LaunchTemplateData.NetworkInterfaces != nil
+		}
 	}
 	for _, tag := range properties.Tags {
 		g.tags[tag.Key] = tag.Value

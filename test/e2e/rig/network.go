@@ -112,7 +112,7 @@ func (n *network) ip(commands ...string) error {
 func (n *network) connect(pid, host int) error {
 	link := fmt.Sprintf("veth%d", pid)
 	return n.ip(
-		fmt.Sprintf("link add %s type veth peer name eth0 address 02:00:00:00:00:%02x netns %d", link, host, pid),
+		fmt.Sprintf("link add %s type veth peer name eth0 address %s netns %d", link, hardwareAddress(host), pid),
 		fmt.Sprintf("link set %s master bridge0 up", link),
 		fmt.Sprintf("route replace %s via %s%d", podSubnet(host), subnet, host),
 	)

@@ -29,15 +29,18 @@ type Node struct {
 	Group   string
 	Address string
 
-	rig       *Rig
-	group     group
-	options   BootOptions
-	host      int
-	dir       string
-	volume    *volume
-	inService atomic.Bool
-	target    atomic.Pointer[target]
-	initPID   atomic.Int64
+	rig     *Rig
+	group   group
+	options BootOptions
+	host    int
+	// stableHost is an etcd member's address, if that is on a second interface; attached says that it has plugged that in.
+	stableHost     int
+	attached, held atomic.Bool
+	dir            string
+	volume         *volume
+	inService      atomic.Bool
+	target         atomic.Pointer[target]
+	initPID        atomic.Int64
 
 	mu       sync.Mutex
 	activity Activity
@@ -57,6 +60,8 @@ type BootOptions struct {
 	Unawaited bool
 	// Xen shows an attached volume as /dev/xvdf, instead of by its NVMe ID.
 	Xen bool
+	// RegistrationPolls is how often a controller is told that the balancer has not taken it on yet.
+	RegistrationPolls int
 	// Files are added to the image, by absolute path.
 	Files map[string]string
 }
@@ -151,6 +156,11 @@ func (n *Node) Terminate() {
 	n.rig.t.Helper()
 	n.rig.retire(n)
 	n.inService.Store(false)
+	if n.target.Load() != nil {
+		// The API server would go on for 20 seconds, for the sake of a balancer that has already dropped it.
+		_, _ = n.Try(`mkdir -p "$1"; printf '[Service]\nTimeoutStopSec=2\n' >"$1/rig.conf"; systemctl daemon-reload`,
+			"/run/systemd/system/kube-apiserver.service.d")
+	}
 	n.deregister()
 	n.shutDown()
 	n.remove()
@@ -238,6 +248,9 @@ func (n *Node) powerOn() {
 	}()
 	require.NoError(r.t, err)
 	require.NoError(r.t, r.network.connect(cmd.Process.Pid, n.host))
+	if n.attached.Load() {
+		require.NoError(r.t, r.network.plugIn(cmd.Process.Pid, n.stableHost))
+	}
 	require.NoError(r.t, hold.Close())
 
 	r.Eventually("systemd to start on "+n.String(), func() error {

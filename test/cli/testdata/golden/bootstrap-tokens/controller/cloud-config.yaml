@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://bucket/prefix/demo/bundles/controller/1022dca71a44528df133b4c6bf04781eef9162840870af1f581aceca7b983a41.tar'
+   BUNDLE_URL='s3://bucket/prefix/demo/bundles/controller/96b340c1b2df2f453d558c8424e69c96cb8b8a8b353b8e11482238f94cec03ec.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='1022dca71a44528df133b4c6bf04781eef9162840870af1f581aceca7b983a41'
+   MANIFEST_SHA256='96b340c1b2df2f453d558c8424e69c96cb8b8a8b353b8e11482238f94cec03ec'
    REGION='us-west-2'
    ROLE='controller'
    set -euo pipefail
@@ -88,7 +88,8 @@ write_files:
    export DEBIAN_FRONTEND=noninteractive
    for pause in 0 5 15 45; do
    sleep "$pause"
-   apt-get -q update && apt-get -qy --no-install-recommends -o DPkg::Lock::Timeout=120 \
+   apt-get -q update || true
+   apt-get -qy --no-install-recommends -o DPkg::Lock::Timeout=120 \
    -o DPkg::Options::=--force-confold install "${missing[@]}" && exit
    done
    echo "cannot install ${missing[*]}" >&2
@@ -129,6 +130,7 @@ write_files:
    trap - EXIT
    sync
    install -D /dev/null /var/lib/holdfast/booted
+   [[ ! -e await-balancer ]] || ./await-balancer
    signal SUCCESS
 - path: /etc/systemd/system/holdfast-boot.service
   content: |

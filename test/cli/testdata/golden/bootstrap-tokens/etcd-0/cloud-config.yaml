@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://bucket/prefix/demo/bundles/etcd-0/a0127e7773292c325b377bb2e1dd7b49acb7839c8747c69da1105ef59d6cc000.tar'
+   BUNDLE_URL='s3://bucket/prefix/demo/bundles/etcd-0/681b287f8a398a4f09fe635b7190e211154666ee754a77e4bb671840ce4e4386.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='a0127e7773292c325b377bb2e1dd7b49acb7839c8747c69da1105ef59d6cc000'
+   MANIFEST_SHA256='681b287f8a398a4f09fe635b7190e211154666ee754a77e4bb671840ce4e4386'
    REGION='us-west-2'
    ROLE='etcd'
    set -euo pipefail
@@ -88,7 +88,8 @@ write_files:
    export DEBIAN_FRONTEND=noninteractive
    for pause in 0 5 15 45; do
    sleep "$pause"
-   apt-get -q update && apt-get -qy --no-install-recommends -o DPkg::Lock::Timeout=120 \
+   apt-get -q update || true
+   apt-get -qy --no-install-recommends -o DPkg::Lock::Timeout=120 \
    -o DPkg::Options::=--force-confold install "${missing[@]}" && exit
    done
    echo "cannot install ${missing[*]}" >&2
@@ -129,6 +130,7 @@ write_files:
    trap - EXIT
    sync
    install -D /dev/null /var/lib/holdfast/booted
+   [[ ! -e await-balancer ]] || ./await-balancer
    signal SUCCESS
 - path: /etc/systemd/system/holdfast-boot.service
   content: |

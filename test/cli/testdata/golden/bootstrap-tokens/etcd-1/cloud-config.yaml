@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://bucket/prefix/demo/bundles/etcd-1/1c34d6d0a61ded7165c32859e53b936f98e7fc4be20d732cc25475f4897e71a3.tar'
+   BUNDLE_URL='s3://bucket/prefix/demo/bundles/etcd-1/825565ed0a3256c61110f544d5cc1ba5007353637eb3e93460553d49f7b85e6f.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='1c34d6d0a61ded7165c32859e53b936f98e7fc4be20d732cc25475f4897e71a3'
+   MANIFEST_SHA256='825565ed0a3256c61110f544d5cc1ba5007353637eb3e93460553d49f7b85e6f'
    REGION='us-west-2'
    ROLE='etcd'
    set -euo pipefail
@@ -88,7 +88,8 @@ write_files:
    export DEBIAN_FRONTEND=noninteractive
    for pause in 0 5 15 45; do
    sleep "$pause"
-   apt-get -q update && apt-get -qy --no-install-recommends -o DPkg::Lock::Timeout=120 \
+   apt-get -q update || true
+   apt-get -qy --no-install-recommends -o DPkg::Lock::Timeout=120 \
    -o DPkg::Options::=--force-confold install "${missing[@]}" && exit
    done
    echo "cannot install ${missing[*]}" >&2
@@ -129,6 +130,7 @@ write_files:
    trap - EXIT
    sync
    install -D /dev/null /var/lib/holdfast/booted
+   [[ ! -e await-balancer ]] || ./await-balancer
    signal SUCCESS
 - path: /etc/systemd/system/holdfast-boot.service
   content: |

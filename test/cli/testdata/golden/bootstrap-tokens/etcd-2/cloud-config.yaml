@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://bucket/prefix/demo/bundles/etcd-2/178b53950d8d4bd6fd31dbe6869b760ec958982669185ff41fe3733845f02ad6.tar'
+   BUNDLE_URL='s3://bucket/prefix/demo/bundles/etcd-2/c34d32f126b573b2a5222939e0ea9e247b951833a48eaa5bc90f820b1ffa6805.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='178b53950d8d4bd6fd31dbe6869b760ec958982669185ff41fe3733845f02ad6'
+   MANIFEST_SHA256='c34d32f126b573b2a5222939e0ea9e247b951833a48eaa5bc90f820b1ffa6805'
    REGION='us-west-2'
    ROLE='etcd'
    set -euo pipefail
@@ -88,7 +88,8 @@ write_files:
    export DEBIAN_FRONTEND=noninteractive
    for pause in 0 5 15 45; do
    sleep "$pause"
-   apt-get -q update && apt-get -qy --no-install-recommends -o DPkg::Lock::Timeout=120 \
+   apt-get -q update || true
+   apt-get -qy --no-install-recommends -o DPkg::Lock::Timeout=120 \
    -o DPkg::Options::=--force-confold install "${missing[@]}" && exit
    done
    echo "cannot install ${missing[*]}" >&2
@@ -129,6 +130,7 @@ write_files:
    trap - EXIT
    sync
    install -D /dev/null /var/lib/holdfast/booted
+   [[ ! -e await-balancer ]] || ./await-balancer
    signal SUCCESS
 - path: /etc/systemd/system/holdfast-boot.service
   content: |

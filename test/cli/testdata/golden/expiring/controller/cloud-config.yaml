@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://bucket/demo/bundles/controller/c44f5610a70b0faa2ca6b0814b7e1daf6bca4328abb2b40163415317805de926.tar'
+   BUNDLE_URL='s3://bucket/demo/bundles/controller/dd5683113e5192ee10751b80b486a293df4cfdd67c3ba9a0f52d4803b2cfbc18.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='c44f5610a70b0faa2ca6b0814b7e1daf6bca4328abb2b40163415317805de926'
+   MANIFEST_SHA256='dd5683113e5192ee10751b80b486a293df4cfdd67c3ba9a0f52d4803b2cfbc18'
    REGION='us-west-2'
    ROLE='controller'
    set -euo pipefail
@@ -88,7 +88,8 @@ write_files:
    export DEBIAN_FRONTEND=noninteractive
    for pause in 0 5 15 45; do
    sleep "$pause"
-   apt-get -q update && apt-get -qy --no-install-recommends -o DPkg::Lock::Timeout=120 \
+   apt-get -q update || true
+   apt-get -qy --no-install-recommends -o DPkg::Lock::Timeout=120 \
    -o DPkg::Options::=--force-confold install "${missing[@]}" && exit
    done
    echo "cannot install ${missing[*]}" >&2
@@ -129,6 +130,7 @@ write_files:
    trap - EXIT
    sync
    install -D /dev/null /var/lib/holdfast/booted
+   [[ ! -e await-balancer ]] || ./await-balancer
    signal SUCCESS
 - path: /etc/systemd/system/holdfast-boot.service
   content: |

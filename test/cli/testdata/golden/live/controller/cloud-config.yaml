@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://assets/clusters/demo/bundles/controller/b8020d6a290fdf3c491a1586e7abe70e0e1fbb01cf1fddb7aabb1776e20a597c.tar'
+   BUNDLE_URL='s3://assets/clusters/demo/bundles/controller/a90b4e3ebbd19caf7e726c1441928ae5c913a6a5a616aaf5cf080aa38833c8d4.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='b8020d6a290fdf3c491a1586e7abe70e0e1fbb01cf1fddb7aabb1776e20a597c'
+   MANIFEST_SHA256='a90b4e3ebbd19caf7e726c1441928ae5c913a6a5a616aaf5cf080aa38833c8d4'
    REGION='us-west-2'
    ROLE='controller'
    set -euo pipefail
@@ -88,7 +88,8 @@ write_files:
    export DEBIAN_FRONTEND=noninteractive
    for pause in 0 5 15 45; do
    sleep "$pause"
-   apt-get -q update && apt-get -qy --no-install-recommends -o DPkg::Lock::Timeout=120 \
+   apt-get -q update || true
+   apt-get -qy --no-install-recommends -o DPkg::Lock::Timeout=120 \
    -o DPkg::Options::=--force-confold install "${missing[@]}" && exit
    done
    echo "cannot install ${missing[*]}" >&2
@@ -129,6 +130,7 @@ write_files:
    trap - EXIT
    sync
    install -D /dev/null /var/lib/holdfast/booted
+   [[ ! -e await-balancer ]] || ./await-balancer
    signal SUCCESS
 - path: /etc/systemd/system/holdfast-boot.service
   content: |

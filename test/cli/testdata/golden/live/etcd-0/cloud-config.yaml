@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://assets/clusters/demo/bundles/etcd-0/9be8da61a563c4ccef141533093e1bcba89ae65a4c98fb097cef4a6face91dd5.tar'
+   BUNDLE_URL='s3://assets/clusters/demo/bundles/etcd-0/a7af781dc9ff8cb503c92187f60b5435bbb4c4bae648123567d0668346962a7e.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='9be8da61a563c4ccef141533093e1bcba89ae65a4c98fb097cef4a6face91dd5'
+   MANIFEST_SHA256='a7af781dc9ff8cb503c92187f60b5435bbb4c4bae648123567d0668346962a7e'
    REGION='us-west-2'
    ROLE='etcd'
    set -euo pipefail
@@ -88,7 +88,8 @@ write_files:
    export DEBIAN_FRONTEND=noninteractive
    for pause in 0 5 15 45; do
    sleep "$pause"
-   apt-get -q update && apt-get -qy --no-install-recommends -o DPkg::Lock::Timeout=120 \
+   apt-get -q update || true
+   apt-get -qy --no-install-recommends -o DPkg::Lock::Timeout=120 \
    -o DPkg::Options::=--force-confold install "${missing[@]}" && exit
    done
    echo "cannot install ${missing[*]}" >&2
@@ -129,6 +130,7 @@ write_files:
    trap - EXIT
    sync
    install -D /dev/null /var/lib/holdfast/booted
+   [[ ! -e await-balancer ]] || ./await-balancer
    signal SUCCESS
 - path: /etc/systemd/system/holdfast-boot.service
   content: |

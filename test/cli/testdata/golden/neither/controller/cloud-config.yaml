@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://bucket/prefix/demo/bundles/controller/443dee27fb1f5e26e5392daff26821e7f5415b766aa9e7d2425511d849642ed6.tar'
+   BUNDLE_URL='s3://bucket/prefix/demo/bundles/controller/bae060b1ad3e11f6f8d7b3c2ef8f7d60dac19530d92a266a6117160e0c52e594.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='443dee27fb1f5e26e5392daff26821e7f5415b766aa9e7d2425511d849642ed6'
+   MANIFEST_SHA256='bae060b1ad3e11f6f8d7b3c2ef8f7d60dac19530d92a266a6117160e0c52e594'
    REGION='us-west-2'
    ROLE='controller'
    set -euo pipefail
@@ -88,7 +88,8 @@ write_files:
    export DEBIAN_FRONTEND=noninteractive
    for pause in 0 5 15 45; do
    sleep "$pause"
-   apt-get -q update && apt-get -qy --no-install-recommends -o DPkg::Lock::Timeout=120 \
+   apt-get -q update || true
+   apt-get -qy --no-install-recommends -o DPkg::Lock::Timeout=120 \
    -o DPkg::Options::=--force-confold install "${missing[@]}" && exit
    done
    echo "cannot install ${missing[*]}" >&2
@@ -129,6 +130,7 @@ write_files:
    trap - EXIT
    sync
    install -D /dev/null /var/lib/holdfast/booted
+   [[ ! -e await-balancer ]] || ./await-balancer
    signal SUCCESS
 - path: /etc/systemd/system/holdfast-boot.service
   content: |

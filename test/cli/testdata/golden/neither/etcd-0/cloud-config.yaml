@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://bucket/prefix/demo/bundles/etcd-0/2799c471f15aab0562b80bb22402f0317c2d4928d198276a3192d726b8f3a931.tar'
+   BUNDLE_URL='s3://bucket/prefix/demo/bundles/etcd-0/925465ae7456cbb9ecf16148740dae0f60391200a541a136eda45fa0bf4978ed.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='2799c471f15aab0562b80bb22402f0317c2d4928d198276a3192d726b8f3a931'
+   MANIFEST_SHA256='925465ae7456cbb9ecf16148740dae0f60391200a541a136eda45fa0bf4978ed'
    REGION='us-west-2'
    ROLE='etcd'
    set -euo pipefail
@@ -88,7 +88,8 @@ write_files:
    export DEBIAN_FRONTEND=noninteractive
    for pause in 0 5 15 45; do
    sleep "$pause"
-   apt-get -q update && apt-get -qy --no-install-recommends -o DPkg::Lock::Timeout=120 \
+   apt-get -q update || true
+   apt-get -qy --no-install-recommends -o DPkg::Lock::Timeout=120 \
    -o DPkg::Options::=--force-confold install "${missing[@]}" && exit
    done
    echo "cannot install ${missing[*]}" >&2
@@ -129,6 +130,7 @@ write_files:
    trap - EXIT
    sync
    install -D /dev/null /var/lib/holdfast/booted
+   [[ ! -e await-balancer ]] || ./await-balancer
    signal SUCCESS
 - path: /etc/systemd/system/holdfast-boot.service
   content: |

@@ -88,7 +88,8 @@ write_files:
    export DEBIAN_FRONTEND=noninteractive
    for pause in 0 5 15 45; do
    sleep "$pause"
-   apt-get -q update && apt-get -qy --no-install-recommends -o DPkg::Lock::Timeout=120 \
+   apt-get -q update || true
+   apt-get -qy --no-install-recommends -o DPkg::Lock::Timeout=120 \
    -o DPkg::Options::=--force-confold install "${missing[@]}" && exit
    done
    echo "cannot install ${missing[*]}" >&2
@@ -129,6 +130,7 @@ write_files:
    trap - EXIT
    sync
    install -D /dev/null /var/lib/holdfast/booted
+   [[ ! -e await-balancer ]] || ./await-balancer
    signal SUCCESS
 - path: /etc/systemd/system/holdfast-boot.service
   content: |

@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://bucket/prefix/demo/bundles/controller/ceab1e941bce010412a425390ed7768097dde36ac8746b9cd4e08a5a92c03d0a.tar'
+   BUNDLE_URL='s3://bucket/prefix/demo/bundles/controller/b34937566a6fa614b1551ca9335f905102c30e2900d64fbd48efcfff93f1b04f.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='ceab1e941bce010412a425390ed7768097dde36ac8746b9cd4e08a5a92c03d0a'
+   MANIFEST_SHA256='b34937566a6fa614b1551ca9335f905102c30e2900d64fbd48efcfff93f1b04f'
    REGION='us-west-2'
    ROLE='controller'
    set -euo pipefail
@@ -88,7 +88,8 @@ write_files:
    export DEBIAN_FRONTEND=noninteractive
    for pause in 0 5 15 45; do
    sleep "$pause"
-   apt-get -q update && apt-get -qy --no-install-recommends -o DPkg::Lock::Timeout=120 \
+   apt-get -q update || true
+   apt-get -qy --no-install-recommends -o DPkg::Lock::Timeout=120 \
    -o DPkg::Options::=--force-confold install "${missing[@]}" && exit
    done
    echo "cannot install ${missing[*]}" >&2
@@ -129,6 +130,7 @@ write_files:
    trap - EXIT
    sync
    install -D /dev/null /var/lib/holdfast/booted
+   [[ ! -e await-balancer ]] || ./await-balancer
    signal SUCCESS
 - path: /etc/systemd/system/holdfast-boot.service
   content: |
