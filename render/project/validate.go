@@ -19,6 +19,12 @@ import (
 // ExpiryWarning is how long before a certificate ends that commands start to warn.
 const ExpiryWarning = 30 * 24 * time.Hour
 
+// version1Faults cannot be mended in place, since that would replace nodes.
+const version1Faults = "template version 1 has faults that version 2 mends: one failing apt source, a customer-managed " +
+	"default EBS key, or tags in the instance metadata stop new nodes; a rollback can roll a group later, unannounced; " +
+	"an etcd member's replacement can race for its network interface or refuse its new volume; and S3 traffic pays for NAT. " +
+	"`holdfast render stack --upgrade-templates` moves to version 2, which replaces every node once"
+
 // Report is what Validate has to say about a project that is not broken.
 type Report struct {
 	// Findings must be dealt with before deploying.
@@ -48,6 +54,9 @@ func (p *Project) Validate(ctx context.Context, decrypt bool) (Report, error) {
 	faults, _ := p.Credentials.Review()
 	report.Findings = append(report.Findings, faults...)
 	report.Warnings = append(report.Warnings, result.Warnings...)
+	if p.Config.TemplateVersion == 1 {
+		report.Warnings = append(report.Warnings, version1Faults)
+	}
 	for _, pending := range result.Pending {
 		if line := fmt.Sprintf("%s/%s %s", credentials.Dir, pending.Asset, pending.Reason); pending.Reissue {
 			report.Findings = append(report.Findings, line+"; run `holdfast render credentials`")

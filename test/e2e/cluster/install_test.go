@@ -52,7 +52,9 @@ func TestNodesInstallWhatTheirImageLacks(t *testing.T) {
 	controller := r.Start("controller", rig.BootOptions{NoBinaries: true, Files: map[string]string{
 		"/usr/bin/kube-apiserver": fmt.Sprintf("#!/bin/sh\necho Kubernetes %s0\n", version),
 	}})
-	worker = r.Start(rig.Pool, rig.BootOptions{Stock: true})
+	worker = r.Start(rig.Pool, rig.BootOptions{Stock: true, Files: map[string]string{
+		"/etc/apt/sources.list.d/retired.list": "deb https://mirror.rig.test/retired oldstable main\n",
+	}})
 	assert.Contains(t, bootJournal(etcd.Wait()), "downloaded https://mirror.rig.test"+etcdRelease)
 	journal := bootJournal(controller.Wait())
 	for _, program := range []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"} {
@@ -62,7 +64,7 @@ func TestNodesInstallWhatTheirImageLacks(t *testing.T) {
 	assert.NotContains(t, journal, "Setting up")
 
 	journal = bootJournal(worker.Wait())
-	for _, line := range []string{"Setting up age ", "Setting up awscli ", "kubelet, which matches cluster.yaml"} {
+	for _, line := range []string{"does not have a Release file", "Setting up age ", "Setting up awscli ", "kubelet, which matches cluster.yaml"} {
 		assert.Contains(t, journal, line)
 	}
 	assert.Equal(t, "/usr/local/bin/containerd",
