@@ -35,6 +35,27 @@ func TestARevocationIsReportedOnlyOnceTheAPIServerHasForgottenTheToken(t *testin
 	})
 }
 
+func TestWithoutLiveDeliveryAnAgentReportsAndInstallsNothing(t *testing.T) {
+	withFleet(t, "controller", 1, func(f *fleet) {
+		f.locked(func() { f.pointer.Manifest = fingerprint.Fingerprint{} })
+		f.after(time.Minute)
+		n := f.nodes[0]
+		assert.Equal(t, "v1", n.read("/secret"))
+
+		n.stop()
+		n.root, n.installsNothing = n.root+"-successor", true
+		n.start(firstAgent)
+		f.after(poll)
+		f.requireAll(live.Current)
+
+		// The cluster turns live delivery on, and this node is about to be replaced.
+		f.deploy(credentials("alice", "v2")...)
+		f.after(time.Minute)
+		f.requireAll(live.Behind)
+		assert.Empty(t, n.read("/secret"))
+	})
+}
+
 func TestAnIdleAgentOnlyReadsThePointer(t *testing.T) {
 	withFleet(t, "controller", 3, func(f *fleet) {
 		f.locked(func() { clear(f.requests) })

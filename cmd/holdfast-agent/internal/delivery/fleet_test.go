@@ -195,6 +195,8 @@ type node struct {
 	// running is the secret that the app last started with, and tried lists all of them.
 	running string
 	tried   []string
+
+	installsNothing bool
 }
 
 func (n *node) start(program string) {
@@ -206,7 +208,7 @@ func (n *node) start(program string) {
 			Disk: d, Keys: bundle.Keys{KMS: n.fleet}, Services: n, Clock: clock.System(), Log: slog.New(slog.DiscardHandler),
 		},
 		Group: "group", Instance: n.instance, Architecture: "amd64", Prefix: prefix, Cloud: n.fleet, Random: rand.Float64,
-		Programs: upgrade.Programs{Dir: n.root + "/agent", Running: program},
+		Programs: upgrade.Programs{Dir: n.root + "/agent", Running: program}, InstallsNothing: n.installsNothing,
 	}
 	ctx, cancel := context.WithCancel(n.t.Context())
 	ended := make(chan struct{})
