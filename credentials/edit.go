@@ -18,12 +18,14 @@ type EditOptions struct {
 	AllowEmpty bool
 	// Outright permits replacing a credential of a deployed cluster that is otherwise rotated in stages.
 	Outright bool
+	// Revive permits a token that was revoked.
+	Revive bool
 }
 
 func (o EditOptions) consents() guard.Consents {
 	return guard.Consents{
 		Empty:    guard.Consent{Given: o.AllowEmpty, Remedy: "to do that on purpose, pass --allow-empty"},
-		Revive:   guard.Consent{Remedy: "take that row out, and give the user a new token with `holdfast auth-token add`"},
+		Revive:   guard.Consent{Given: o.Revive, Remedy: "take that row out, and give the user a new token with `holdfast auth-token add`"},
 		Outright: guard.Consent{Given: o.Outright, Remedy: "pass --outright to accept the harm"},
 	}
 }

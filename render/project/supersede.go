@@ -1,7 +1,6 @@
 package project
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/holdfast-k8s/holdfast/credentials"
 	"github.com/holdfast-k8s/holdfast/credentials/tokens"
+	"github.com/holdfast-k8s/holdfast/fingerprint"
 	"github.com/holdfast-k8s/holdfast/render/deploy"
 	"github.com/holdfast-k8s/holdfast/render/plan"
 )
@@ -101,7 +101,7 @@ func (p *Project) sealOver(ctx context.Context, base fs.FS, secrets []string) (u
 		}
 	}
 	for _, name := range secrets {
-		if _, err := store.Set(ctx, name, sealedPath(name), contents[name]); err != nil {
+		if _, err := store.SetWith(ctx, name, sealedPath(name), contents[name], credentials.EditOptions{AllowEmpty: true, Revive: true}); err != nil {
 			return nil, err
 		}
 		// Where the content is the same, the store has nothing to write, and base's file is the result.
@@ -134,35 +134,47 @@ func changedUsers(ctx context.Context, before, after *credentials.Store) ([]toke
 	return tokens.CompareRosters(rosters[0], rosters[1])
 }
 
-// nameReturningUsers completes the plan of an update that takes tokens.csv back to an earlier version, which may give a
-// revoked user their token again. Without a roster that takes the key.
+// nameReturningUsers completes the plan of an update that may give a revoked user their token again. Without a roster
+// that takes the key. A rollback is refused without it; any other such change was accepted by name when it was sealed.
 func (p *Project) nameReturningUsers(ctx context.Context, update *deploy.Update) error {
 	deployed := update.Deployed()
-	if deployed == nil || update.Plan.Roster != nil || !p.tokensMayReturn(deployed) {
+	if deployed == nil || update.Plan.Roster != nil || deployed.Files[sealedPath(credentials.Tokens)] == nil {
 		return nil
 	}
-	earlier, err := p.storeOf(deployed.Files)
+	earlier, local := deployed.Lineage(), p.Credentials.Lineage()
+	if earlier.Secrets[credentials.Tokens].Fingerprint == local.Secrets[credentials.Tokens].Fingerprint {
+		return nil
+	}
+	rollsBack := slices.Contains(p.staleSecrets(earlier), credentials.Tokens)
+	if !rollsBack && !rowMayReturn(earlier.TokenHistory, local.TokenHistory) {
+		return nil
+	}
+	store, err := p.storeOf(deployed.Files)
 	if err == nil {
-		update.Plan.Roster, err = changedUsers(ctx, earlier, p.Credentials)
+		update.Plan.Roster, err = changedUsers(ctx, store, p.Credentials)
 	}
-	if err != nil {
-		return fmt.Errorf("%s goes back to an earlier version, which may bring back a revoked token, and naming the users takes "+
-			"the key: %w; deploy this where the key can be used, or set authTokens.publishRoster", credentials.Tokens, err)
+	if err == nil {
+		return nil
 	}
-	return nil
+	err = fmt.Errorf("this change to %s may bring back a revoked token, and naming the users takes the key (%w); "+
+		"deploy where the key can be used, or set authTokens.publishRoster", credentials.Tokens, err)
+	if !rollsBack {
+		p.notef("Warning: %v", err)
+		return nil
+	}
+	return err
 }
 
-func (p *Project) tokensMayReturn(deployed *deploy.Deployment) bool {
-	lineage, sealed := deployed.Lineage(), deployed.Files[sealedPath(credentials.Tokens)]
-	local, exists := p.Credentials.Lineage().Secrets[credentials.Tokens]
-	if sealed == nil || !exists || local.Fingerprint == lineage.Secrets[credentials.Tokens].Fingerprint {
-		return false
+// rowMayReturn reads two histories of tokens.csv. A row's digest is listed when the row comes and when it goes, so a
+// third time is a return. Without the key that looks the same as a fingerprint that the file has had three times.
+func rowMayReturn(earlier, later []fingerprint.Fingerprint) bool {
+	counts, added := map[fingerprint.Fingerprint]int{}, map[fingerprint.Fingerprint]int{}
+	for _, digest := range earlier {
+		added[digest]--
 	}
-	if slices.Contains(p.staleSecrets(lineage), credentials.Tokens) {
-		return true
+	for _, digest := range later {
+		counts[digest]++
+		added[digest]++
 	}
-	// Revoking the newest user also returns to an earlier version. That one is shorter, and needs no key to deploy.
-	armor, err := p.Credentials.Ciphertext(credentials.Tokens)
-	deployedArmor := sealed[max(bytes.Index(sealed, []byte("-----BEGIN AGE")), 0):]
-	return local.Occurrence > 1 && (err != nil || len(armor) >= len(deployedArmor))
+	return slices.ContainsFunc(later, func(digest fingerprint.Fingerprint) bool { return counts[digest] >= 3 && added[digest] > 0 })
 }

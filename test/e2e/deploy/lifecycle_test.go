@@ -53,9 +53,9 @@ func create(t *testing.T, c checkout) {
 	assert.Equal(t, preview.Stdout, result.Stdout)
 	assert.Regexp(t, `\d:\d\d +demo +CREATE_COMPLETE`, result.Stderr)
 	assert.Equal(t, []string{
-		"bundles/controller", "bundles/etcd-0", "bundles/etcd-1", "bundles/etcd-2", "bundles/web", "deployments", "templates",
+		"bundles/controller", "bundles/etcd-0", "bundles/etcd-1", "bundles/etcd-2", "bundles/web", "deployments", "deployments", "templates",
 	}, uploads(calls))
-	assert.Len(t, calls, 15, names(calls))
+	assert.Len(t, calls, 17, names(calls))
 	assert.NotContains(t, names(calls), "kms:Decrypt")
 	c.refuses("up --force", "exists already", "holdfast update")
 
@@ -113,8 +113,8 @@ func resize(t *testing.T, c checkout) {
 	assert.Regexp(t, `web +update in place +maxSize 5 → 8\n`, c.Run("diff").Stdout)
 
 	calls := c.calls(func() { assert.Equal(t, map[string]plan.Action{"web": plan.Update}, c.update("none")) })
-	assert.Equal(t, []string{"deployments", "templates"}, uploads(calls))
-	assert.Len(t, calls, 15, names(calls))
+	assert.Equal(t, []string{"deployments", "deployments", "templates"}, uploads(calls))
+	assert.Len(t, calls, 16, names(calls))
 	assert.Equal(t, before, c.aws.userData(t))
 	web := c.group("web")
 	assert.Equal(t, []int32{8, 3}, []int32{web.MaxSize, web.Desired})
@@ -125,8 +125,8 @@ func addPool(t *testing.T, c checkout) {
 	before := c.aws.userData(t)
 	c.Append("cluster.yaml", pool)
 	calls := c.calls(func() { assert.Equal(t, map[string]plan.Action{"batch": plan.Create}, c.update("none")) })
-	assert.Equal(t, []string{"bundles/batch", "deployments", "templates"}, uploads(calls))
-	assert.Len(t, calls, 14, names(calls))
+	assert.Equal(t, []string{"bundles/batch", "deployments", "deployments", "templates"}, uploads(calls))
+	assert.Len(t, calls, 16, names(calls))
 	assert.Equal(t, []string{"batch"}, harness.Differing(before, c.aws.userData(t)))
 	assert.EqualValues(t, 2, c.group("batch").InService)
 
