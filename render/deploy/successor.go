@@ -13,8 +13,8 @@ import (
 	"github.com/holdfast-k8s/holdfast/render/plan"
 )
 
-const staleRemedy = "pull what was deployed, or run `holdfast recover` if it was never pushed. To go back on purpose, " +
-	"pass --allow-rollback or, after `git revert`, commit what `holdfast render stack --supersede REF` writes"
+const staleRemedy = "pull what was deployed, or run `holdfast recover` if it was never pushed (with --cluster-name and --region for " +
+	"settings). To go back on purpose, pass --allow-rollback or, after `git revert`, commit what `holdfast render stack --supersede REF` writes"
 
 // CheckSuccessor fails, with credentials.ErrUnrelated or ErrStale, unless local descends from what is deployed.
 func (d *Deployment) CheckSuccessor(local Credentials) error {

@@ -62,6 +62,7 @@ func TestAnUpgradeGoesToOnePoolFirstButNeverBeforeTheControllers(t *testing.T) {
 		c.set("v1.37", "v1.38")
 		c.refuses(only("controller"), "web-b would run Kubernetes v1.34.3, more than 3 minor versions behind")
 		require.NoError(t, c.deploy(only("controller", "worker")))
+		c.requireUpToDate()
 	})
 }
 

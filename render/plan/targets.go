@@ -61,10 +61,6 @@ func (s selection) rendering() (Rendering, error) {
 	if err != nil {
 		return r, err
 	}
-	rest, err := Compare(r, s.after)
-	if err != nil || !rest.Changed && len(rest.Settings) == 0 {
-		return s.after, err
-	}
 	taken, err := Compare(s.before, r)
 	if err != nil {
 		return r, err
@@ -73,6 +69,9 @@ func (s selection) rendering() (Rendering, error) {
 		if group.Action != None && !s.chosen[group.Name] {
 			return r, fmt.Errorf("%s would change too (%s); add it", group.Name, Describe(group.Causes))
 		}
+	}
+	if rest, err := Compare(r, s.after); err != nil || !rest.Changed {
+		return s.after, err
 	}
 	for _, check := range []func(Rendering) error{s.checkKeys, s.checkRotations, s.checkSkew} {
 		if err := check(r); err != nil {

@@ -73,6 +73,10 @@ func TestCI(t *testing.T) {
 			c.aws.follow(r.with(r.planning, r.deploying))
 			c.Must("destroy", "--force")
 			c.aws.follow(rules{})
+			// These mend or protect a stack, which moto cannot play.
+			for _, action := range []string{"ContinueUpdateRollback", "RollbackStack", "UpdateTerminationProtection", "DescribeEvents"} {
+				r.used["cloudformation:"+action] = true
+			}
 			for _, statement := range slices.Concat(r.planning, r.sealing, r.deploying) {
 				assert.Subset(t, slices.Collect(maps.Keys(r.used)), []string(statement.Action))
 			}
