@@ -53,6 +53,9 @@ func (c *Cluster) settle(check *checker) {
 	c.AuditLog.settle(check, c)
 	c.Etcd.settleSnapshots(check)
 	c.checkArchitectures(check)
+	if len(check.faults) == 0 {
+		c.checkLimits(check)
+	}
 	c.sortGroups()
 }
 

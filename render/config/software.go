@@ -112,9 +112,6 @@ func (s *Software) settle(check *checker, cluster *Cluster) {
 	s.settlePodCIDR(check, cluster)
 	s.OIDC.settle(check)
 	cluster.checkFlags(check)
-	if len(check.faults) == 0 {
-		cluster.checkLimits(check)
-	}
 }
 
 // settleChecksums refuses a sum for a download that no node makes, which would otherwise pin nothing unnoticed.

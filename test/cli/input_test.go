@@ -148,3 +148,13 @@ func TestASecretThatItsComponentRejectsIsNotSealed(t *testing.T) {
 	p.Write("credentials/service-account-key.pem", string(keyPEM))
 	p.Refuses("render stack --accept-plaintext service-account-key.pem", "P-224")
 }
+
+func TestAnonymousAuthOffNeedsTemplateVersion2(t *testing.T) {
+	t.Parallel()
+	p := format1(t)
+	p.Append("cluster.yaml", "apiServerFlags: {anonymous-auth: \"false\"}\n")
+	p.Refuses("render stack", "apiServerFlags.anonymous-auth", "--upgrade-templates")
+	p.Must("render", "stack", "--upgrade-templates")
+	assert.Contains(t, p.Read("rendered/controller/files/etc/kubernetes/authentication.yaml"), "path: /readyz")
+	assert.NotContains(t, p.Read("rendered/controller/files/etc/systemd/system/kube-apiserver.service"), "anonymous-auth")
+}

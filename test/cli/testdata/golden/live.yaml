@@ -15,3 +15,5 @@ worker:
       customFiles:
         - {path: /etc/motd, content: hello}
         - {path: /etc/app/key, credential: app-key, restartUnits: [app, app-reload.target]}
+oidc: {issuerUrl: "https://id.example.com", clientId: kubernetes, usernameClaim: email, groupsClaim: groups}
+apiServerFlags: {anonymous-auth: "false", oidc-groups-prefix: "id:"}
