@@ -139,8 +139,8 @@ func (a Access) localRecipient() (string, error) {
 	return identity.Recipient().String(), nil
 }
 
-// createKeyFile writes in place, since a crash would leave a temporary file's key lying about. It can leave only an
-// empty file, which counts as none.
+// createKeyFile uses no temporary file, because a crash would leave the key in it. A crash here leaves at most an empty
+// file, which is treated as missing.
 func (a Access) createKeyFile() error {
 	identity, err := age.GenerateX25519Identity()
 	if err != nil {

@@ -89,7 +89,7 @@ type Wrapping struct {
 	RecoveryRecipients []string
 }
 
-// These reach the stack and the node script, and a plan reads them without the key that would authenticate them.
+// These values reach the stack and the node script. A plan reads them with no key to check the MAC, so their form is checked.
 var (
 	keyARNPattern    = regexp.MustCompile(`^arn:[a-z-]+:kms:[a-z0-9-]+:[0-9]+:key/[A-Za-z0-9-]+$`)
 	recipientPattern = regexp.MustCompile(`^age1[a-z0-9]+$`)

@@ -57,7 +57,7 @@ func (k *Keyring) Unlock(ctx context.Context, access Access) (*Unlocked, error) 
 func (k *Keyring) unwrapOperator(ctx context.Context, access Access) ([]byte, error) {
 	wrapped := k.Keys[Operator].Wrapped
 	var failures []error
-	// A key on disk goes first: a recovery key is only ever there because KMS has failed.
+	// Try a key on disk before KMS: an operator puts a recovery key there only when KMS is unavailable.
 	for _, w := range k.Wrappers {
 		if w.Type == KMS {
 			continue

@@ -13,7 +13,7 @@ import (
 
 const maxCustomFiles = 5000
 
-// reservedPaths hold credentials or holdfast's own files, or lead to them by another name.
+// reservedPaths hold credentials or holdfast's own files. /var/run and /proc are listed because their links reach those.
 var reservedPaths = []string{
 	"/etc/kubernetes/pki", "/etc/kubernetes/auth", "/etc/kubernetes/bootstrap", "/etc/kubernetes/encryption-config.yaml",
 	"/var/lib/kubelet/pki", "/opt/holdfast", "/var/lib/holdfast", "/run/holdfast", "/var/run", "/proc", "/sys", "/dev",

@@ -10,7 +10,7 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// Aliases can make a small file stand for a vast one, so the limits apply to what they expand to.
+// YAML aliases let a small file expand to a huge one, so these limits apply after expansion.
 const (
 	maxValues     = 200_000
 	maxTextBytes  = 64 << 20

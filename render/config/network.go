@@ -8,10 +8,11 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 )
 
 const (
-	// maxZones is how many zone letters have a place in the stack's own VPC.
+	// The stack's own VPC reserves addresses for the zones a to h.
 	maxZones = 8
 	// A security group takes 60 rules, and an Auto Scaling group 50 tags; the stack needs some of each itself.
 	maxSourceCIDRs = 50
@@ -271,6 +272,8 @@ func (n *Network) checkTags(check *checker) {
 		switch value := n.StackTags[key]; {
 		case reservedTagPattern.MatchString(key):
 			check.failf(join("stackTags", key), "is a tag that AWS or the stack sets itself; choose another key")
+		case strings.ContainsFunc(key+value, unicode.IsMark):
+			check.failf(join("stackTags", key), "has a combining mark, which AWS refuses in a tag; type an accented letter as one character")
 		case key == "" || len(key) > 128 || len(value) > 256 || !tagPattern.MatchString(key+value):
 			check.failf(join("stackTags", key),
 				"must be letters, digits, spaces and _ . : / = + - @, up to 128 in the key and 256 in the value")

@@ -52,6 +52,7 @@ func TestWhatAWSOrKubernetesWouldRejectIsRefused(t *testing.T) {
 	long := strings.Repeat("x", 64)
 	for settings, says := range map[string]string{
 		"stackTags: {Team: a, team: b}":                                  "stackTags.team differs from Team only in case",
+		"stackTags: {team: Zoe\u0308}":                                   "a combining mark",
 		"s3URI: s3://a..b":                                               "needs a bucket's name",
 		"s3URI: s3://192.0.2.1/x":                                        "needs a bucket's name",
 		"s3URI: s3://" + long:                                            "needs a bucket's name",

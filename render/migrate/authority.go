@@ -14,7 +14,7 @@ import (
 	"github.com/holdfast-k8s/holdfast/render/migrate/internal/source"
 )
 
-// In the last release the CA's key is encrypted only under the name of a link to it.
+// kube-aws's last release encrypts the CA's key only under the name of a symbolic link to it.
 var (
 	caCertNames = []string{"ca.pem", "worker-ca.pem", "etcd-trusted-ca.pem"}
 	caKeyNames  = []string{"ca-key.pem", "worker-ca-key.pem"}
@@ -22,7 +22,7 @@ var (
 
 const (
 	caRemedy = "restore it, name it with %s, or pass --generate-ca for a new CA that no old kubeconfig trusts"
-	// caNotice is how long before its end that a CA's rotation should be planned.
+	// A kept CA that expires within caNotice draws a warning to plan its rotation.
 	caNotice = 365 * 24 * time.Hour
 )
 
@@ -104,7 +104,7 @@ func chainOf(bundle []*x509.Certificate, key crypto.PublicKey) []*x509.Certifica
 // noteOtherAuthorities warns of CAs that the old cluster trusted for clients besides the one that is kept.
 func (m *migration) noteOtherAuthorities(ctx context.Context, ca *x509.Certificate) {
 	for _, name := range caCertNames {
-		// These are only compared, so one that is missing or unreadable has nothing to tell.
+		// These files only feed a warning, so one that is missing or unreadable is skipped.
 		file, _ := m.old.Read(ctx, name)
 		trusted, _ := pki.ParseCertificates(file.Data)
 		others := slices.DeleteFunc(trusted, func(c *x509.Certificate) bool { return sameKey(c.PublicKey, ca.PublicKey) })

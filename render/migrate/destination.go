@@ -30,7 +30,7 @@ func checkDestination(from, to string) error {
 	return nil
 }
 
-// holdsFiles overlooks empty directories, which a migration that was killed leaves behind.
+// holdsFiles ignores empty directories, because a migration that was killed leaves those behind.
 func holdsFiles(path string) bool {
 	return exists(path) && filepath.WalkDir(path, func(_ string, entry fs.DirEntry, err error) error {
 		if err == nil && !entry.IsDir() {
@@ -52,7 +52,7 @@ func within(dir, path string) (bool, error) {
 	for !exists(path) && path != filepath.Dir(path) {
 		path = filepath.Dir(path)
 	}
-	// The system resolves each .., which is right where the working directory was reached through a link.
+	// Let the system resolve each .., because cleaning the path is wrong if the working directory is a symbolic link.
 	var previous os.FileInfo
 	for ; ; path += string(filepath.Separator) + ".." {
 		info, err := os.Stat(path)

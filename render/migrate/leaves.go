@@ -18,7 +18,8 @@ import (
 // heldByWorkers are the pairs that kube-aws put on every worker.
 var heldByWorkers = []string{"worker", "etcd-client"}
 
-// pair is one of the old leaves. The certificate is nil if it is lost or damaged, and so is key if nothing tells it.
+// pair is one of the old leaves. The certificate is nil if it is missing or damaged. The key is nil if neither the
+// certificate nor the key's file can be read.
 type pair struct {
 	name        string
 	certificate *x509.Certificate
@@ -55,7 +56,7 @@ func (m *migration) reviewLeaves(ctx context.Context, ca *x509.Certificate, serv
 	return nil
 }
 
-// readPairs learns each key from its certificate where it can, which spares decrypting keys that are to be replaced.
+// readPairs takes each public key from its certificate where it can, to avoid decrypting keys that will be replaced.
 func (m *migration) readPairs(ctx context.Context) ([]pair, error) {
 	var pairs []pair
 	for _, file := range m.old.Names {
@@ -101,7 +102,7 @@ func sharers(pairs []pair, name string, key crypto.PublicKey) []string {
 	return names
 }
 
-// objection says why an old leaf will not do, or is empty.
+// objection says why an old leaf cannot be kept. It is empty if the leaf can.
 func (m *migration) objection(leaf credentials.Leaf, old pair, keys []pair, ca *x509.Certificate) string {
 	if old.certificate == nil {
 		return "its certificate is missing or damaged"
@@ -136,7 +137,7 @@ func (m *migration) objection(leaf credentials.Leaf, old pair, keys []pair, ca *
 	return strings.Join(reasons, "; ")
 }
 
-// keepLeaf imports a pair, or says why its key will not do.
+// keepLeaf imports a pair, or says why its key cannot be kept.
 func (m *migration) keepLeaf(ctx context.Context, old pair) (objection string, err error) {
 	data, err := m.readIfAny(ctx, old.name+"-key.pem")
 	if err != nil {
@@ -150,7 +151,8 @@ func (m *migration) keepLeaf(ctx context.Context, old pair) (objection string, e
 	return "", nil
 }
 
-// warnOfSharedKeys covers what reissuing cannot mend: a key that is kept, and old certificates that a kept CA still vouches for.
+// warnOfSharedKeys warns of two risks that new certificates do not remove: a shared key that is kept, and old
+// certificates that stay valid because their CA is kept.
 func (m *migration) warnOfSharedKeys(pairs []pair, ca *x509.Certificate, serviceAccount crypto.PublicKey) {
 	onWorkers := func(key crypto.PublicKey) bool {
 		return slices.ContainsFunc(sharers(pairs, "", key), func(name string) bool { return slices.Contains(heldByWorkers, name) })

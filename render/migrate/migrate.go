@@ -72,7 +72,7 @@ func Run(ctx context.Context, options Options) (*Report, error) {
 		}
 		fill = func(p *project.Project) error { return m.fill(ctx, p) }
 	}
-	// The report says what the store would otherwise announce piece by piece.
+	// The store's own notes are silenced, because the report says the same.
 	m.Project.Notify = nil
 	if err := project.Create(ctx, m.To, m.settings.YAML, m.Project, fill); err != nil {
 		return nil, err
@@ -131,7 +131,7 @@ func (m *migration) layout() Layout {
 	switch {
 	case len(m.old.Names) == 0:
 		return LayoutUnknown
-	// A project that has lost its service-account key must not pass for one that never had any.
+	// A project that has lost its service-account key must not be mistaken for an early one, which had none.
 	case m.old.Mentions(serviceAccountKey) || m.old.Mentions(credentials.EncryptionConfig) ||
 		m.old.Mentions("apiserver-aggregator.pem") || m.old.Mentions("apiserver-aggregator-key.pem"):
 		return LayoutLast

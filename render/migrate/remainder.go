@@ -17,7 +17,7 @@ func (m *migration) account(names ...string) {
 	}
 }
 
-// accountForTheRest lists what the store made from nothing, and the old files that nothing took.
+// accountForTheRest reports the credentials that were newly generated, and the old files that were not imported.
 func (m *migration) accountForTheRest(store *credentials.Store) {
 	listed := func(name string) bool {
 		return slices.ContainsFunc(m.report.Credentials, func(c Credential) bool { return c.Name == name })
