@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://assets/clusters/demo/bundles/controller/a90b4e3ebbd19caf7e726c1441928ae5c913a6a5a616aaf5cf080aa38833c8d4.tar'
+   BUNDLE_URL='s3://assets/clusters/demo/bundles/controller/0d86ca3a9ecaa8f1b66ac4f1eb77017acda3ef1674c66b816b2834fd44f9c641.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='a90b4e3ebbd19caf7e726c1441928ae5c913a6a5a616aaf5cf080aa38833c8d4'
+   MANIFEST_SHA256='0d86ca3a9ecaa8f1b66ac4f1eb77017acda3ef1674c66b816b2834fd44f9c641'
    REGION='us-west-2'
    ROLE='controller'
    set -euo pipefail
