@@ -27,6 +27,7 @@ const (
 	BootstrapToken   = catalog.BootstrapToken
 	Tokens           = catalog.Tokens
 	EncryptionConfig = catalog.Encryption
+	SnapshotKey      = catalog.SnapshotKey
 )
 
 // Kind says what an asset contains.
@@ -41,6 +42,7 @@ const (
 	KindTokens           = Kind(catalog.KindTokens)
 	KindEncryptionConfig = Kind(catalog.KindEncryptionConfig)
 	KindFingerprintKey   = Kind(catalog.KindFingerprintKey)
+	KindSnapshotKeys     = Kind(catalog.KindSnapshotKeys)
 	KindCustom           = Kind(catalog.KindCustom)
 )
 
@@ -81,6 +83,8 @@ type Spec struct {
 	TemplateVersion int `json:"-"`
 	// Live says that running nodes take up changed credentials, as with credentialDelivery: live.
 	Live bool `json:"-"`
+	// Snapshots says that etcd's members take snapshots, and so need a key for them.
+	Snapshots bool `json:"-"`
 }
 
 func (s Spec) catalog() *catalog.Catalog {
@@ -90,7 +94,8 @@ func (s Spec) catalog() *catalog.Catalog {
 	}
 	return catalog.For(s.TemplateVersion, catalog.Settings{
 		APIHosts: s.APIHosts, EtcdHosts: s.EtcdHosts, LeafLifetime: s.LeafLifetime, Bootstrap: catalog.BootstrapMode(s.Bootstrap), Custom: custom,
-		Live: s.Live,
+		Live:      s.Live,
+		Snapshots: s.Snapshots,
 	})
 }
 

@@ -61,7 +61,7 @@ func newAgent(ctx context.Context) (*delivery.Agent, []job, error) {
 		Architecture: runtime.GOARCH, Prefix: live.Prefix(s.Prefix), Cloud: aws, Random: rand.Float64,
 		Programs: upgrade.Programs{Dir: programsDir, Running: running}, InstallsNothing: !s.Live,
 	}
-	return agent, s.rollingJobs(agent, aws), nil
+	return agent, append(s.rollingJobs(agent, aws), s.etcdJobs(agent, aws)...), nil
 }
 
 // run starts the webhook on each socket that systemd has handed over, which only a controller has.

@@ -18,7 +18,7 @@ import (
 const (
 	keyBytes = 32
 	// workFactor is scrypt's. A random key needs no stretching, and a forged file must not be able to ask for much.
-	workFactor = 10
+	workFactor = 4
 )
 
 // ErrForeign means that none of the keys sealed a file.

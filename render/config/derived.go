@@ -43,6 +43,7 @@ func (c *Cluster) CredentialSpec() credentials.Spec {
 
 		TemplateVersion: c.TemplateVersion,
 		Live:            c.Live(),
+		Snapshots:       c.Etcd.Snapshots.Enabled(),
 	}
 	if c.KMSKeyARN != "" {
 		spec.Wrapping.KMSKeyARNs = append([]string{c.KMSKeyARN}, c.AdditionalKMSKeyARNs...)

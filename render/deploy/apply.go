@@ -18,8 +18,12 @@ import (
 
 var errEmptyChangeSet = errors.New("CloudFormation found nothing to change")
 
-// Apply uploads what the bucket lacks and sets the stack's update going. random names the change set.
+// Apply uploads what the bucket lacks and sets the stack's update going. random names the change set. If etcd's members
+// are replaced one by one, it first sees those updates through.
 func (u *Update) Apply(ctx context.Context, random io.Reader) error {
+	if err := u.rollEtcd(ctx, random); err != nil {
+		return err
+	}
 	if count := u.Uploads(); count > 0 {
 		u.stack.notef("Uploading %d of the objects under %s", count, u.bucket.url(u.bucket.prefix))
 	}
@@ -45,7 +49,7 @@ func (u *Update) Apply(ctx context.Context, random io.Reader) error {
 	if err = u.execute(ctx, created, name); err == nil {
 		return nil
 	}
-	u.discard(ctx, created.Id)
+	u.stack.discard(ctx, created.Id)
 	if errors.Is(err, errEmptyChangeSet) {
 		u.stack.notef("%v.", err)
 		return u.overwrite(ctx)
@@ -81,7 +85,7 @@ func (u *Update) createChangeSet(ctx context.Context, name string) (*cloudformat
 		Capabilities:  []types.Capability{types.CapabilityCapabilityIam, types.CapabilityCapabilityNamedIam},
 		Parameters: append([]types.Parameter{
 			{ParameterKey: aws.String(layout.RecordParameter), ParameterValue: aws.String(u.bucket.url(u.record.key))},
-		}, slices.Concat(u.agentParameters(), u.chosenParameters())...),
+		}, slices.Concat(u.agentParameters(), u.chosenParameters(), u.keptOrders())...),
 	}
 	if u.release.RoleARN != "" {
 		input.RoleARN = &u.release.RoleARN
@@ -134,13 +138,8 @@ func (u *Update) execute(ctx context.Context, created *cloudformation.CreateChan
 // another is executed.
 func (u *Update) overwrite(ctx context.Context) error {
 	if u.current != nil {
-		now, err := u.stack.describe(ctx, aws.ToString(u.current.StackId))
-		if err != nil {
+		if err := u.stack.checkUnchanged(ctx, u.current); err != nil {
 			return err
-		}
-		if now.StackStatus != u.current.StackStatus || now.recordURL() != u.current.recordURL() ||
-			!aws.ToTime(now.LastUpdatedTime).Equal(aws.ToTime(u.current.LastUpdatedTime)) {
-			return fmt.Errorf("the stack %s changed after the plan was made; pull, and try again", u.stack.name)
 		}
 	}
 	if err := u.switchProtection(ctx); err != nil {
@@ -149,13 +148,25 @@ func (u *Update) overwrite(ctx context.Context) error {
 	return u.bucket.upload(ctx, u.overwrites)
 }
 
+func (s *Stack) checkUnchanged(ctx context.Context, planned *state) error {
+	now, err := s.describe(ctx, aws.ToString(planned.StackId))
+	if err != nil {
+		return err
+	}
+	if now.StackStatus != planned.StackStatus || now.recordURL() != planned.recordURL() ||
+		!aws.ToTime(now.LastUpdatedTime).Equal(aws.ToTime(planned.LastUpdatedTime)) {
+		return fmt.Errorf("the stack %s changed after the plan was made; pull, and try again", s.name)
+	}
+	return nil
+}
+
 // discard deletes a change set that will not be executed, also after Ctrl-C.
-func (u *Update) discard(ctx context.Context, id *string) {
+func (s *Stack) discard(ctx context.Context, id *string) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 	defer cancel()
-	_, err := u.stack.cloudFormation.DeleteChangeSet(ctx, &cloudformation.DeleteChangeSetInput{ChangeSetName: id})
+	_, err := s.cloudFormation.DeleteChangeSet(ctx, &cloudformation.DeleteChangeSetInput{ChangeSetName: id})
 	if err != nil {
-		u.stack.notef("warning: the change set %s is left behind: %v", aws.ToString(id), err)
+		s.notef("warning: the change set %s is left behind: %v", aws.ToString(id), err)
 	}
 }
 

@@ -41,7 +41,10 @@ func (u *Update) check(ctx context.Context, before plan.Rendering) (err error) {
 	if err := u.checkRoster(ctx); err != nil {
 		return err
 	}
-	return u.checkInstances(ctx, u.changes)
+	if err := u.checkInstances(ctx, u.changes); err != nil {
+		return err
+	}
+	return u.checkEtcd(ctx)
 }
 
 // Check refuses what Prepare would refuse in the release itself, whatever is deployed.
@@ -188,8 +191,7 @@ func (u *Update) checkInstances(ctx context.Context, changes map[string]*cfn.Cha
 		change := changes[ids[group.Name]]
 		return group.Action == plan.Update && change != nil && change.Modified() && change.After.ReplacesInstances()
 	}
-	rollsEtcd := func(group plan.Group) bool { return group.Role == layout.Etcd && group.Action == plan.Replace }
-	if !slices.ContainsFunc(u.Plan.Groups, isUpdated) && !slices.ContainsFunc(u.Plan.Groups, rollsEtcd) {
+	if !slices.ContainsFunc(u.Plan.Groups, isUpdated) {
 		return nil
 	}
 	running, err := u.stack.groups(ctx, u.current)
@@ -202,15 +204,6 @@ func (u *Update) checkInstances(ctx context.Context, changes map[string]*cfn.Cha
 			u.Plan.Replace(group.Name, plan.Cause{
 				Kind: "resource", Name: ids[group.Name], Detail: "has instances from another launch template",
 			})
-		}
-	}
-	if !slices.ContainsFunc(u.Plan.Groups, rollsEtcd) {
-		return nil
-	}
-	for _, group := range u.Plan.Groups {
-		if group.Role == layout.Etcd && running[ids[group.Name]].InService == 0 {
-			return fmt.Errorf("%s is out of service, and replacing etcd members now could lose the quorum; "+
-				"bring it back first (`holdfast status` names its Auto Scaling group)", group.Name)
 		}
 	}
 	return nil

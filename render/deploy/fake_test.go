@@ -217,12 +217,19 @@ func (f *fake) answerChangeSet(input any) (any, error) {
 func (f *fake) execute() {
 	in, kind := f.changeSet, string(f.changeSet.ChangeSetType)
 	parameters, template := f.stack.Parameters, f.template
+	for i, given := range in.Parameters {
+		if aws.ToBool(given.UsePreviousValue) {
+			in.Parameters[i] = parameters[slices.IndexFunc(parameters, func(p types.Parameter) bool { return *p.ParameterKey == *given.ParameterKey })]
+		}
+	}
 	f.changeSet, f.steps = nil, []func(){
 		func() {}, // the earlier state lingers
 		func() {
 			f.enter(kind + "_IN_PROGRESS")()
 			f.stack.Parameters, f.stack.Tags = in.Parameters, append(f.stack.Tags, in.Tags...)
-			f.template = string(f.objects[strings.TrimPrefix(*in.TemplateURL, "https://assets.s3.us-west-2.amazonaws.com/")])
+			if !aws.ToBool(in.UsePreviousTemplate) {
+				f.template = string(f.objects[strings.TrimPrefix(*in.TemplateURL, "https://assets.s3.us-west-2.amazonaws.com/")])
+			}
 		},
 	}
 	rollback := map[string]string{"CREATE": "ROLLBACK", "UPDATE": "UPDATE_ROLLBACK"}[kind]

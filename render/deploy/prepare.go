@@ -32,6 +32,8 @@ type Options struct {
 	AgentBinary, ProgramDir string
 	// NodeTimeout limits the wait for running nodes to install a change, once the stack has it. 0 is DefaultNodeTimeout.
 	NodeTimeout time.Duration
+	// SkipSnapshot replaces etcd members without first having them take a snapshot.
+	SkipSnapshot bool
 }
 
 // Update is a checked deploy that has written nothing yet.
@@ -46,6 +48,10 @@ type Update struct {
 	options Options
 	// whole is the release's rendering before it was cut down to its targets.
 	whole plan.Rendering
+	// given is the release as Prepare got it. steps are the etcd members that each get an update before this one.
+	given          Release
+	steps          []string
+	snapshotsFirst bool
 	// gate is nil unless Permit was called.
 	gate *gate
 	// current and deployed are nil if there is no stack yet.
@@ -72,7 +78,7 @@ type Update struct {
 // Prepare plans a release and refuses one that is unsafe. It only reads. If the release is what is deployed, that
 // takes three calls.
 func (s *Stack) Prepare(ctx context.Context, release Release, options Options) (*Update, error) {
-	u := &Update{stack: s, release: release, whole: release.Rendering, options: options, bucket: s.bucket(release.Bucket, release.KeyPrefix)}
+	u := &Update{stack: s, release: release, given: release, whole: release.Rendering, options: options, bucket: s.bucket(release.Bucket, release.KeyPrefix)}
 	var err error
 	switch u.current, err = s.existing(ctx); {
 	case errors.Is(err, ErrNoStack) && options.Create:

@@ -53,6 +53,7 @@ type Release struct {
 
 	// heldBundles has the ETags of the deployed bundles of the groups that Targets leaves out.
 	heldBundles map[string]string
+	step        step
 }
 
 // Credentials is what a deploy needs of a *credentials.Store.

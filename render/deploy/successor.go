@@ -98,7 +98,9 @@ func (u *Update) keepDeployedRecord(url string) (bool, error) {
 
 // narrow cuts the release down to its Targets, over what is deployed.
 func (u *Update) narrow(ctx context.Context) error {
-	if u.options.AllowRollback {
+	// A step is followed at once by the rest of its update.
+	isStep := u.release.step == memberStep
+	if u.options.AllowRollback && !isStep {
 		return errors.New("--allow-rollback takes the whole cluster back; leave out --targets")
 	}
 	deployed := &Deployment{}
@@ -108,12 +110,16 @@ func (u *Update) narrow(ctx context.Context) error {
 			return err
 		}
 		// A stale checkout is the first thing to hear of.
-		if err := deployed.CheckRelease(u.release); err != nil {
+		if err := deployed.CheckRelease(u.release); err != nil && !isStep {
 			return err
 		}
 		u.stack.guessSettings(ctx, deployed)
 	}
-	selected, err := plan.Select(deployed.Rendering, u.release.Rendering, u.release.Targets)
+	choose := plan.Select
+	if isStep {
+		choose = plan.SelectStep
+	}
+	selected, err := choose(deployed.Rendering, u.release.Rendering, u.release.Targets)
 	if err != nil {
 		return err
 	}
@@ -133,7 +139,7 @@ func (u *Update) narrow(ctx context.Context) error {
 			delete(u.release.AgentArchitectures, group)
 		}
 	}
-	if selected.Held != nil && u.options.UpgradeAgent {
+	if selected.Held != nil && u.options.UpgradeAgent && !isStep {
 		return errors.New("--upgrade-agent changes every group's agent; leave out --targets")
 	}
 	return u.noteHeld(selected)

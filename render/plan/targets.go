@@ -22,11 +22,21 @@ const maxKubeletLag = 3
 // before. Its Held names what stays behind; if nothing does, the result is after. Select refuses a selection that the
 // cluster would not survive.
 func Select(before, after Rendering, words []string) (Rendering, error) {
+	return choose(before, after, words, false)
+}
+
+// SelectStep is Select for a part of an update whose rest follows at once. Keys and rotations may then be split, as they are
+// for a while in any update.
+func SelectStep(before, after Rendering, words []string) (Rendering, error) {
+	return choose(before, after, words, true)
+}
+
+func choose(before, after Rendering, words []string, passing bool) (Rendering, error) {
 	whole, err := Compare(before, after)
 	if err != nil {
 		return Rendering{}, err
 	}
-	s := selection{before: before, after: after, whole: whole, chosen: map[string]bool{}}
+	s := selection{before: before, after: after, whole: whole, chosen: map[string]bool{}, passing: passing}
 	for _, word := range words {
 		names := whole.Match(word)
 		if names == nil {
@@ -54,6 +64,8 @@ type selection struct {
 	before, after Rendering
 	whole         *Plan
 	chosen        map[string]bool
+	// passing says that the selection will not last.
+	passing bool
 }
 
 func (s selection) rendering() (Rendering, error) {
@@ -72,6 +84,9 @@ func (s selection) rendering() (Rendering, error) {
 	}
 	if rest, err := Compare(r, s.after); err != nil || !rest.Changed {
 		return s.after, err
+	}
+	if s.passing {
+		return r, nil
 	}
 	for _, check := range []func(Rendering) error{s.checkKeys, s.checkRotations, s.checkSkew} {
 		if err := check(r); err != nil {

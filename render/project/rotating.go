@@ -116,7 +116,7 @@ func (d Directory) takeFurtherSteps(ctx context.Context, p *Project, steps []cre
 	}
 	// This comes after every refusal, since it is the only part that writes to the cluster.
 	for _, step := range reached {
-		if err := p.rewriteSecrets(ctx, step, deployed != nil, request.Server); err != nil {
+		if err := d.rewriteSecrets(ctx, p, step, deployed != nil, request.Server); err != nil {
 			return err
 		}
 	}
@@ -169,7 +169,7 @@ func (d Directory) stackExists(ctx context.Context, cluster *config.Cluster) (bo
 }
 
 // rewriteSecrets moves every Secret to the at-rest key that stays, if this step drops the other one.
-func (p *Project) rewriteSecrets(ctx context.Context, rotation credentials.Rotation, deployed bool, server string) error {
+func (d Directory) rewriteSecrets(ctx context.Context, p *Project, rotation credentials.Rotation, deployed bool, server string) error {
 	dropsKey := rotation.Step == credentials.StepDropOld || rotation.Step == credentials.StepDropNew
 	if !dropsKey || rotation.Name != credentials.EncryptionConfig {
 		return nil
@@ -188,5 +188,8 @@ func (p *Project) rewriteSecrets(ctx context.Context, rotation credentials.Rotat
 		return fmt.Errorf("%w; no key was dropped, so run this again where the API server is reachable, or pass --server", err)
 	}
 	p.notef("Rewrote %d Secrets under the key that stays.", count)
-	return nil
+	if !deployed {
+		return nil
+	}
+	return d.snapshotBeforeDrop(ctx, p)
 }

@@ -23,6 +23,8 @@ type Status struct {
 	Expiring []deploy.Expiry `json:"expiring,omitzero"`
 	// Checkout is nil if what is deployed is not known.
 	Checkout *Checkout `json:"checkout,omitempty"`
+	// Etcd is nil unless the members run the agent.
+	Etcd *deploy.EtcdStatus `json:"etcd,omitempty"`
 }
 
 // Checkout compares the project with what is deployed.
@@ -36,12 +38,15 @@ type Checkout struct {
 
 // Status reports on the stack. It needs only cluster.yaml, writes nothing and decrypts nothing.
 func (d Directory) Status(ctx context.Context, request StatusRequest) (*Status, error) {
-	stack, _, err := d.configuredStack(ctx)
+	stack, cluster, err := d.configuredStack(ctx)
 	if err != nil {
 		return nil, err
 	}
 	status := &Status{}
 	if status.Status, err = stack.Status(ctx, request.Wait); err != nil {
+		return nil, err
+	}
+	if status.Etcd, err = d.etcdStatus(ctx, cluster, status.Status); err != nil {
 		return nil, err
 	}
 	if status.Deployed == nil {

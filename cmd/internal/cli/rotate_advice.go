@@ -34,6 +34,10 @@ func (a *app) adviseAfterRotation(r credentials.Rotation) {
 		stages[credentials.StepReplace] = "Replaced %[1]s with no overlap, so a node that starts during the update may fail to join.\n" +
 			"The old one works until then. Next: holdfast update"
 	}
+	if r.Name == credentials.SnapshotKey {
+		stages[credentials.StepReplace] = "Added a key to %[1]s. The earlier ones stay, to open the snapshots that they sealed.\n" +
+			"Next: holdfast update"
+	}
 	a.notef(stages[r.Step], r.Name)
 	switch list := dependents[r.Name]; r.Step {
 	case credentials.StepUseNew:

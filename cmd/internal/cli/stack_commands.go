@@ -17,7 +17,7 @@ import (
 func (a *app) stackCommands() []*cobra.Command {
 	commands := []*cobra.Command{
 		a.diffCommand(), a.upCommand(), a.updateCommand(), a.applyCommand(),
-		a.statusCommand(), a.destroyCommand(), a.recoverCommand(),
+		a.statusCommand(), a.destroyCommand(), a.recoverCommand(), a.etcdCommand(),
 	}
 	for _, cmd := range commands {
 		cmd.Flags().Bool(awsDebugFlag, false, "log each call to CloudFormation, S3 and Auto Scaling, without its content")

@@ -25,7 +25,9 @@ the certificate that ends first, and the rotations under way), and whether this 
 failed, it gives the cause and exits 2.
 
 It lists each instance that runs the agent as current, behind or failed, and exits 2 if one has failed. It also lists
-the drains that are under way or have lately timed out, with the pods that were left.`,
+the drains that are under way or have lately timed out, with the pods that were left.
+
+With etcd.snapshots it gives the age of the newest, and exits 2 if the next is overdue.`,
 		Example: `  holdfast status
   holdfast status --expires-within 30d
   holdfast status --wait -o json`,
@@ -43,7 +45,7 @@ the drains that are under way or have lately timed out, with the pods that were 
 		for _, c := range status.Expiring {
 			a.notef("The deployed %s is valid until %s; renew or rotate it, and run `holdfast update`.", c.Name, c.NotAfter.Format(time.DateOnly))
 		}
-		if status.Failed() || len(status.Expiring) > 0 {
+		if status.Failed() || status.Etcd.Overdue() || len(status.Expiring) > 0 {
 			return errFindings
 		}
 		return nil
@@ -81,6 +83,9 @@ func (a *app) printStatus(status *project.Status, output *format) error {
 		return err
 	}
 	if err := a.printDrains(status.Drains); err != nil {
+		return err
+	}
+	if err := a.printEtcd(status.Etcd); err != nil {
 		return err
 	}
 	return a.printInstances(status.Instances)

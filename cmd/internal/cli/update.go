@@ -87,6 +87,7 @@ func (a *app) deployCommand(options deploy.Options, cmd *cobra.Command) *cobra.C
 		"do not ask, and fail if anything else would be replaced, shrunk or deleted: `groups`, roles, patterns such as web-*, all or none")
 	flags.BoolVar(&f.AllowRollback, "allow-rollback", false, "deploy credentials or settings that are older than the deployed ones")
 	allowBreakingFlag(cmd, &f.AllowBreaking)
+	flags.BoolVar(&f.SkipSnapshot, "skip-snapshot", false, "replace etcd members without first having them take a snapshot")
 	flags.BoolVar(&f.SkipWait, "skip-wait", false, "return once the stack has started to change")
 	flags.BoolVar(&f.export, "export", false, "write the stack and the bundles to exported/ instead of deploying")
 	flags.StringVar(&f.AgentBinary, "agent-binary", "",

@@ -13,6 +13,7 @@ import (
 	"github.com/holdfast-k8s/holdfast/credentials/internal/encryption"
 	"github.com/holdfast-k8s/holdfast/credentials/internal/text"
 	"github.com/holdfast-k8s/holdfast/credentials/pki"
+	"github.com/holdfast-k8s/holdfast/credentials/snapshot"
 	"github.com/holdfast-k8s/holdfast/credentials/tokens"
 )
 
@@ -67,6 +68,10 @@ func ParseSecret(kind catalog.Kind, source string, data []byte) (c Secret, err e
 		if c.Plaintext, err = bootstrapToken(data); len(c.Plaintext) <= minTokenLength {
 			c.Warnings = []string{fmt.Sprintf("%s: a token of under %d characters can be guessed, and lets a stranger's machine join", source, minTokenLength)}
 		}
+	case catalog.KindSnapshotKeys:
+		var keys snapshot.Keys
+		keys, err = snapshot.ParseKeys(text.Clean(data))
+		c.Plaintext = keys.Bytes()
 	case catalog.KindEncryptionConfig:
 		if c.Warnings, err = encryption.Check(source, data); err != nil {
 			return c, err

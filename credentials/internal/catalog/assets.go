@@ -22,6 +22,7 @@ const (
 	KindTokens           Kind = "tokens"
 	KindEncryptionConfig Kind = "encryption-config"
 	KindFingerprintKey   Kind = "fingerprint-key"
+	KindSnapshotKeys     Kind = "snapshot-keys"
 	KindCustom           Kind = "custom"
 )
 
@@ -51,6 +52,8 @@ func (r *Row) Assets(standby bool) []Asset {
 		return []Asset{one("", KindEncryptionConfig)}
 	case BootstrapRow:
 		return []Asset{one("", KindBootstrapToken)}
+	case SnapshotKeyRow:
+		return []Asset{one("", KindSnapshotKeys)}
 	case TokensRow:
 		return []Asset{one("", KindTokens)}
 	default:

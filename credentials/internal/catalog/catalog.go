@@ -46,6 +46,8 @@ type Settings struct {
 	Live                bool
 	// Custom gives the roles that hold each of the user's own secrets.
 	Custom map[string][]Role
+	// Snapshots says that etcd's members take snapshots.
+	Snapshots bool
 }
 
 // RowKind says what sort of credential a row is.
@@ -60,6 +62,7 @@ const (
 	BootstrapRow
 	TokensRow
 	InternalRow
+	SnapshotKeyRow
 )
 
 // Row is one built-in credential of a cluster.

@@ -9,6 +9,7 @@ const (
 	BootstrapToken = "kubelet-tls-bootstrap-token"
 	Tokens         = "tokens.csv"
 	Encryption     = "encryption-config.yaml"
+	SnapshotKey    = "etcd-snapshot-key"
 	FingerprintKey = "fingerprint-key"
 )
 
@@ -109,11 +110,13 @@ var table = []declaration{
 	{name: Encryption, kind: EncryptionRow, path: "/etc/kubernetes/encryption-config.yaml", roles: controllerOnly},
 	{name: BootstrapToken, kind: BootstrapRow, path: "/etc/kubernetes/bootstrap/token", roles: []Role{Worker}, when: withBootstrap},
 	{name: Tokens, kind: TokensRow, path: tokenFilePath, roles: controllerOnly},
+	{name: SnapshotKey, kind: SnapshotKeyRow, since: 2, path: pkiDir + "etcd/snapshot.key", roles: etcdOnly, when: withSnapshots},
 }
 
 const tokenFilePath = "/etc/kubernetes/auth/tokens.csv"
 
 func withBootstrap(s Settings) bool    { return s.Bootstrap != BootstrapOff }
+func withSnapshots(s Settings) bool    { return s.Snapshots }
 func withoutBootstrap(s Settings) bool { return s.Bootstrap == BootstrapOff }
 
 func apiHosts(s Settings) []string { return append([]string{"localhost", "127.0.0.1"}, s.APIHosts...) }

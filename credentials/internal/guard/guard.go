@@ -12,6 +12,7 @@ import (
 	"github.com/holdfast-k8s/holdfast/credentials/internal/encryption"
 	"github.com/holdfast-k8s/holdfast/credentials/internal/history"
 	"github.com/holdfast-k8s/holdfast/credentials/pki"
+	"github.com/holdfast-k8s/holdfast/credentials/snapshot"
 	"github.com/holdfast-k8s/holdfast/credentials/tokens"
 )
 
@@ -79,6 +80,9 @@ func Check(c Change, consents Consents) (Verdict, error) {
 		return Verdict{}, fmt.Errorf("%s is blank, so it would wipe the secret; %s", c.Source, consents.Empty.Remedy)
 	case c.Asset.Kind == catalog.KindTokens:
 		return c.checkTokens(consents.Revive)
+	case c.dropsSnapshotKey() && !consents.Outright.Given:
+		return Verdict{}, fmt.Errorf("%s lacks a key that %s has, so the snapshots which that key sealed could never be restored; "+
+			"`holdfast rotate %[2]s` adds a key and keeps the others, or %s", c.Source, c.Asset.Name, consents.Outright.Remedy)
 	case c.outright() && !consents.Outright.Given:
 		return c.checkOutright(consents.Outright)
 	}
@@ -101,6 +105,14 @@ func (c Change) empties() bool {
 	blank := func(s canonical.Secret) bool { return len(bytes.TrimSpace(s.Plaintext)) == 0 }
 	lost := c.Before.Plaintext == nil
 	return c.Existed && blank(c.After) && (lost || !blank(c.Before))
+}
+
+func (c Change) dropsSnapshotKey() bool {
+	if c.Asset.Kind != catalog.KindSnapshotKeys {
+		return false
+	}
+	before, _ := snapshot.ParseKeys(c.Before.Plaintext) // content that is lost has no key left to drop
+	return slices.ContainsFunc(before, func(key string) bool { return !bytes.Contains(c.After.Plaintext, []byte(key)) })
 }
 
 func (c Change) checkTokens(revive Consent) (verdict Verdict, err error) {

@@ -16,6 +16,7 @@ import (
 	"github.com/holdfast-k8s/holdfast/credentials/internal/encryption"
 	"github.com/holdfast-k8s/holdfast/credentials/internal/vault"
 	"github.com/holdfast-k8s/holdfast/credentials/pki"
+	"github.com/holdfast-k8s/holdfast/credentials/snapshot"
 )
 
 // Issuer makes credentials.
@@ -64,6 +65,8 @@ func (i Issuer) create(order Order, key crypto.Signer) (err error) {
 		return i.createAuthority(order, key)
 	case catalog.EncryptionRow:
 		plaintext, err = encryption.New(i.Rand)
+	case catalog.SnapshotKeyRow:
+		plaintext, err = i.addSnapshotKey(order.Row.Secret())
 	case catalog.BootstrapRow:
 		plaintext, err = newBootstrapToken(i.Rand)
 	default:
@@ -76,6 +79,22 @@ func (i Issuer) create(order Order, key crypto.Signer) (err error) {
 		err = i.Certify(order.Row)
 	}
 	return err
+}
+
+// addSnapshotKey keeps the keys that there are, since the snapshots that they sealed stay in the bucket.
+func (i Issuer) addSnapshotKey(a catalog.Asset) ([]byte, error) {
+	var keys snapshot.Keys
+	if i.Vault.Exists(a) {
+		plaintext, err := i.Vault.Open(a)
+		if err != nil {
+			return nil, err
+		}
+		if keys, err = snapshot.ParseKeys(plaintext); err != nil {
+			return nil, fmt.Errorf("%s: %w", a.Path(), err)
+		}
+	}
+	keys, err := keys.WithNew(i.Rand)
+	return keys.Bytes(), err
 }
 
 // newBootstrapToken returns a token in Kubernetes' format, [a-z0-9]{6}\.[a-z0-9]{16}.

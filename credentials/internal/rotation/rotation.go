@@ -43,7 +43,9 @@ type Move struct {
 }
 
 // Replaces reports whether the move replaces the credential at once, with no standby.
-func (m Move) Replaces() bool { return m.Row.Kind == catalog.LeafRow || m.Now }
+func (m Move) Replaces() bool {
+	return m.Row.Kind == catalog.LeafRow || m.Row.Kind == catalog.SnapshotKeyRow || m.Now
+}
 
 // Plan returns the move that a request makes from a stage. imported says that the row is a CA that the user brought.
 func Plan(r *catalog.Row, stage int, imported bool, request Request) (Move, error) {
@@ -60,6 +62,8 @@ func Plan(r *catalog.Row, stage int, imported bool, request Request) (Move, erro
 		return m, errors.New("--generate-ca is for rotating a CA without --ca-cert-path")
 	case m.Back && stage == None:
 		return m, fmt.Errorf("%s is not being rotated, so there is no stage to step back from", r.Name)
+	case !r.Needed && r.Kind == catalog.SnapshotKeyRow:
+		return m, fmt.Errorf("the cluster does not use %s without etcd.snapshots", r.Name)
 	case !r.Needed:
 		return m, fmt.Errorf("the cluster does not use %s with this tlsBootstrap setting", r.Name)
 	case startsCA && imported && m.OwnCA == nil && !m.GenerateCA:

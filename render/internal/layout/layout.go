@@ -86,6 +86,9 @@ func (p Prefix) Template(content []byte) string {
 	return string(p) + "templates/" + fingerprint.Of(content).String() + ".json"
 }
 
+// Records returns the start of the keys of all records.
+func (p Prefix) Records() string { return string(p) + recordsDir }
+
 // Record returns the key of the record with this content.
 func (p Prefix) Record(content []byte) string {
 	return string(p) + recordsDir + fingerprint.Of(content).String() + ".tar"

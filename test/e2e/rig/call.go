@@ -102,6 +102,9 @@ func (r *Rig) needs(c *call, node *Node, own group) []iam.Request {
 		}
 	}
 	switch {
+	case c.action == "s3:ListBucket":
+		context["s3:prefix"] = c.URL.Query().Get("prefix")
+		return []iam.Request{on("arn:aws:s3:::" + c.s3Path())}
 	case c.service == "s3":
 		object := on("arn:aws:s3:::" + c.s3Path())
 		if c.action == "s3:PutObject" && c.Header.Get("If-Match") != "" {

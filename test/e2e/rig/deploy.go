@@ -26,7 +26,7 @@ func (r *Rig) Up(flags ...string) {
 // replaced node's group.
 func (r *Rig) Update(flags ...string) (replaced []string) {
 	r.t.Helper()
-	result := r.Deploy(func() { replaced = r.Roll() }, append([]string{"update", "--force"}, flags...)...)
+	result := r.DeployInSteps(func() { replaced = append(replaced, r.Roll()...) }, append([]string{"update", "--force"}, flags...)...)
 	require.Zero(r.t, result.Code, result.Stdout+result.Stderr)
 	return replaced
 }
@@ -35,11 +35,7 @@ func (r *Rig) Update(flags ...string) (replaced []string) {
 // holdfast succeeds without one, meanwhile runs afterwards.
 func (r *Rig) Deploy(meanwhile func(), args ...string) harness.Result {
 	r.t.Helper()
-	o := &operation{begun: make(chan struct{}), over: make(chan struct{})}
-	o.begin = sync.OnceFunc(func() { close(o.begun) })
-	r.mu.Lock()
-	r.operation = o
-	r.mu.Unlock()
+	o := r.expectOperation()
 	command := r.StartHoldfast(args...)
 	select {
 	case <-o.begun:
@@ -51,6 +47,37 @@ func (r *Rig) Deploy(meanwhile func(), args ...string) harness.Result {
 	}
 	close(o.over)
 	return command.Wait()
+}
+
+// DeployInSteps is Deploy for a command that updates the stack several times. meanwhile runs during each.
+func (r *Rig) DeployInSteps(meanwhile func(), args ...string) harness.Result {
+	r.t.Helper()
+	o := r.expectOperation()
+	command := r.StartHoldfast(args...)
+	for steps := 0; ; steps++ {
+		select {
+		case <-o.begun:
+			meanwhile()
+			ended := o
+			o = r.expectOperation()
+			close(ended.over)
+		case <-command.done:
+			close(o.over)
+			if steps == 0 && command.Wait().Code == 0 {
+				meanwhile()
+			}
+			return command.Wait()
+		}
+	}
+}
+
+func (r *Rig) expectOperation() *operation {
+	o := &operation{begun: make(chan struct{}), over: make(chan struct{})}
+	o.begin = sync.OnceFunc(func() { close(o.begun) })
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.operation = o
+	return o
 }
 
 // RollBack returns the stack to the template and parameters that it had before its last update. Called from Deploy's

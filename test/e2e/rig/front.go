@@ -115,6 +115,8 @@ func (r *Rig) serveInstance(w http.ResponseWriter, c *call, node *Node) {
 		node.receiveSignal(w, c)
 	case "autoscaling:SetInstanceHealth":
 		node.receiveHealth(w, c)
+	case "cloudformation:DescribeStacks":
+		r.describeStackToNode(w, c, g)
 	case "ec2:AttachVolume":
 		r.attachVolume(w, node, c.form)
 	case "ec2:DescribeNetworkInterfaces":
@@ -145,9 +147,12 @@ func (r *Rig) serveCommand(w http.ResponseWriter, c *call) {
 	r.mu.Unlock()
 	var answer *httptest.ResponseRecorder
 	switch c.action {
+	case "cloudformation:CreateChangeSet":
+		r.ordering.Store(c.form.Get("UsePreviousTemplate") == "true")
+		answer = r.askMoto(c)
 	case "cloudformation:ExecuteChangeSet", "cloudformation:DeleteStack":
 		r.changeStack(func() { answer = r.askMoto(c) })
-		if operation != nil && answer.Code == http.StatusOK {
+		if isOrder := r.ordering.Swap(false); operation != nil && answer.Code == http.StatusOK && !isOrder {
 			operation.begin()
 		}
 	case "cloudformation:DescribeStacks":
@@ -169,6 +174,15 @@ var (
 	instanceList = regexp.MustCompile(`(?s)<Instances>.*?</Instances>`)
 	listMember   = regexp.MustCompile(`(?s)<member>.*?</member>`)
 )
+
+// describeStackToNode shows a stack as being created until a controller has signalled, which moto does not wait for.
+func (r *Rig) describeStackToNode(w http.ResponseWriter, c *call, g group) {
+	answer := r.askMoto(c)
+	if _, created := r.created.Load(g.stackID); !created {
+		rewrite(answer, regexp.MustCompile(`<StackStatus>\w+`).ReplaceAllString(answer.Body.String(), "<StackStatus>CREATE_IN_PROGRESS"))
+	}
+	send(w, answer)
+}
 
 // onlyBooted drops the instances that exist in moto alone, for which a command would wait in vain. Nodes still see them:
 // to a controller they are instances that are slow to join.
@@ -231,6 +245,9 @@ func (n *Node) receiveSignal(w http.ResponseWriter, c *call) {
 		return
 	}
 	n.record(func(a *Activity) { a.Signals = append(a.Signals, c.form.Get("Status")) })
+	if n.group.role == "controller" && c.form.Get("Status") == "SUCCESS" {
+		n.rig.created.Store(n.group.stackID, true)
+	}
 	if n.options.Unawaited {
 		c.refuse(w, http.StatusBadRequest, "ValidationError", "Stack "+n.group.stack+" is in CREATE_COMPLETE state and cannot be signaled")
 		return

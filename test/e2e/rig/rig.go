@@ -57,6 +57,11 @@ type Rig struct {
 		groups []group
 	}
 
+	// created has the ID of each stack whose creation is over. ordering says that the last change set is an order to
+	// etcd, which waits for no node.
+	created  sync.Map
+	ordering atomic.Bool
+
 	mu           sync.Mutex
 	nodes        []*Node
 	volumes      map[string]*volume

@@ -1,3 +1,5 @@
+//go:build linux
+
 package restore_test
 
 import (
@@ -148,6 +150,14 @@ func (m *member) start(dieAt string) {
 
 func (m *member) restart(dieAt string) { m.stop(); m.start(dieAt) }
 
+// blankVolume is in memory, since the job waits for the disk at every step.
+func blankVolume(t *testing.T) string {
+	dir, err := os.MkdirTemp("/dev/shm", "holdfast-")
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, os.RemoveAll(dir)) })
+	return dir
+}
+
 func withCluster(t *testing.T, test func(*cluster)) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
@@ -155,7 +165,7 @@ func withCluster(t *testing.T, test func(*cluster)) {
 		require.NoError(t, err)
 		c := &cluster{t: t, keys: keys}
 		for i := range 3 {
-			c.members = append(c.members, &member{cluster: c, index: i, dir: t.TempDir(), running: true})
+			c.members = append(c.members, &member{cluster: c, index: i, dir: blankVolume(t), running: true})
 			c.members[i].write(original)
 		}
 		for _, m := range c.members {
@@ -232,7 +242,7 @@ func TestABlankVolumeObeysNoEarlierOrder(t *testing.T) {
 		c.after(10 * time.Second)
 		for _, m := range c.members {
 			m.stop()
-			m.dir = c.t.TempDir()
+			m.dir = blankVolume(c.t)
 			m.start("")
 		}
 		c.after(10 * time.Second)

@@ -110,11 +110,11 @@ func (v Volume) seal(order string) error {
 func (v Volume) checkRoom(databaseBytes int64) error {
 	// etcd's log grows in files of 64 MiB, and has one more in reserve.
 	const logBytes = 3 * 64 << 20
-	var stat unix.Statfs_t
-	if err := unix.Statfs(string(v), &stat); err != nil {
+	free, err := freeBytes(string(v))
+	if err != nil {
 		return err
 	}
-	if free, need := int64(stat.Bavail)*stat.Bsize, 2*databaseBytes+logBytes; free < need {
+	if need := 2*databaseBytes + logBytes; free < need {
 		return fmt.Errorf("the data volume has %d MiB free, and the restore needs %d; remove what is under %s, or raise etcd.dataVolume.size",
 			free>>20, need>>20, v.path(displacedDir))
 	}
@@ -142,7 +142,7 @@ func (v Volume) exchange(order, keepAs string) error {
 		if err := os.MkdirAll(v.path(dataDir), 0o700); err != nil {
 			return err
 		}
-		if err := unix.Renameat2(unix.AT_FDCWD, v.path(incomingDir), unix.AT_FDCWD, v.path(dataDir), unix.RENAME_EXCHANGE); err != nil {
+		if err := exchangePaths(v.path(incomingDir), v.path(dataDir)); err != nil {
 			return fmt.Errorf("exchanging %s and %s: %w", v.path(incomingDir), v.path(dataDir), err)
 		}
 	}
