@@ -29,6 +29,7 @@ var effects = []effect{
 	{"amiId", "", "imageId"},
 	{"keyName", "", "keyName"},
 	{"instanceType", "", "instanceType mixedInstancesPolicy"},
+	{"instanceTypes spot", "", "instanceType mixedInstancesPolicy launchTemplate capacityRebalance"},
 	{"ebsKmsKeyArn", "", "blockDeviceMappings policies"},
 	{"rollingUpdate", "", "updatePolicy maxSize"},
 	{"drain", "", "heartbeatTimeout"},
@@ -46,10 +47,11 @@ var effects = []effect{
 	{"sshAccessAllowedSourceCIDRs", "EtcdSecurityGroup ControllerSecurityGroup WorkerSecurityGroup", "securityGroupIngress"},
 	{"mirrors.etcd", "etcd", "files"},
 	{"serviceCIDR kubeProxy kubeDns oidc apiServerFlags controllerFlags kubeSchedulerFlags", "controller", "files"},
+	{"serviceAccountIssuer acceptedServiceAccountIssuers auditLog", "controller", "files"},
 	{"kubernetesVersion containerd mirrors imageRepository kubeletFlags tlsBootstrap podCIDR dnsServiceIP clusterDomain",
 		"controller worker", "files"},
 	{"keyAlgorithm tlsCADurationDays tlsCertDurationDays recoveryRecipients authTokens customApiServerSettings " +
-		"externalDNSName hostedZoneId apiLoadBalancer vpc vpcCIDR terminationProtection cloudformation", "", ""},
+		"externalDNSName hostedZoneId apiLoadBalancer vpc vpcCIDR terminationProtection cloudformation serviceAccountIssuerS3URI", "", ""},
 }
 
 func effectOf(setting string) effect {

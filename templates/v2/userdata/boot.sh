@@ -32,6 +32,9 @@ trap failed EXIT
 cd /opt/holdfast/bin
 ./install-packages age=age aws=awscli
 ./install-credentials
+# This comes early, so that a boot that hangs can be looked into. If it fails, systemd goes on trying.
+[[ ! -e install-session-manager ]] || timeout 2m systemctl enable --now holdfast-session-manager ||
+  echo "Session Manager is not there yet; see the journal of holdfast-session-manager"
 [[ ! -e start-agent ]] || ./start-agent
 ./start-node
 

@@ -15,7 +15,8 @@ import (
 
 func TestTheIssuersKeysArePublicBeforeTheySign(t *testing.T) {
 	const settings = "serviceAccountIssuer: https://keys.example.com/demo\nserviceAccountIssuerS3URI: s3://example-keys/demo\n"
-	c := newCheckout(t, settings)
+	// A rotation tries the API, which this name keeps on the machine.
+	c := newCheckout(t, settings+"internalDomainName: demo.invalid\n")
 	published := func(path string) string {
 		object, err := c.aws.s3.GetObject(t.Context(), &s3.GetObjectInput{Bucket: aws.String("example-keys"), Key: aws.String("demo/" + path)})
 		require.NoError(t, err)
