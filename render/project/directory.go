@@ -39,7 +39,7 @@ var errNothingToWrite = errors.New("nothing to write")
 
 // Edit runs change on the project, and then writes what it queued.
 func (d Directory) Edit(ctx context.Context, change func(*Project) error) error {
-	d.Options.hasStack = d.stackExists
+	d.hasStack = d.stackExists
 	p, err := Edit(ctx, d.Path, d.Options)
 	if err != nil {
 		return err
