@@ -40,7 +40,7 @@ func (s *Store) checkComplete() error {
 	}
 	var faults []error
 	for _, a := range s.catalog.Assets {
-		needed := a.Row.Needed && a.Kind != catalog.KindTokens && (!a.Standby || s.vault.Stage(a.Row) > 0)
+		needed := a.Row.Needed && a.Kind != catalog.KindTokens && a.Kind != catalog.KindRequestKey && (!a.Standby || s.vault.Stage(a.Row) > 0)
 		switch file := s.vault.Sealed(a); {
 		case needed && s.vault.Absent(a):
 			faults = append(faults, s.vault.Unavailable(a))

@@ -64,7 +64,7 @@ func (s *Store) Generate(ctx context.Context, options GenerateOptions) error {
 	if err := s.vault.Unlock(ctx); err != nil {
 		return err
 	}
-	if err := s.issuer.Create(fresh...); err != nil {
+	if err := s.rootedIssuer(ctx).Create(fresh...); err != nil {
 		return err
 	}
 	for _, order := range fresh {
@@ -96,12 +96,22 @@ func (s *Store) prepare(ctx context.Context, options GenerateOptions) error {
 	if _, err := s.copies.All(); err != nil {
 		return err
 	}
-	for _, r := range s.catalog.Rows {
-		if r.Kind == catalog.AuthorityRow && s.vault.NeverExisted(r.Secret()) && !options.GenerateCA && options.OwnCA == nil {
+	for _, r := range s.catalog.Authorities() {
+		if !s.vault.NeverExisted(r.Secret()) {
+			continue
+		}
+		if err := s.checkUnrequested(r); err != nil {
+			return err
+		}
+		if !options.GenerateCA && options.OwnCA == nil {
 			return fmt.Errorf("%s does not exist; restore it from git or, for a new cluster, pass --generate-ca, "+
 				"or --ca-cert-path and --ca-key-path", r.Secret().Path())
 		}
 	}
+	return s.ensureKeyring(ctx)
+}
+
+func (s *Store) ensureKeyring(ctx context.Context) error {
 	if s.vault.Ring != nil {
 		return s.checkKeyring()
 	}

@@ -80,12 +80,16 @@ func (s *Store) gainsFromRenewal(leaf *catalog.Row, within time.Duration) bool {
 	return true
 }
 
-// TrustBundle returns the certificates by which clients should trust the API server, in PEM.
+// TrustBundle returns the certificates by which clients should trust the API server, in PEM. With a Root, they include it.
 func (s *Store) TrustBundle() ([]byte, error) {
 	if err := s.Check(); err != nil {
 		return nil, err
 	}
-	return s.publicContent(s.catalog.Row(CA), catalog.Trusted), nil
+	bundle := s.publicContent(s.catalog.Row(CA), catalog.Trusted)
+	if s.spec.Root.KMSKeyARN != "" {
+		bundle = append(bundle, pki.EncodeCertificates(s.rootsAbove(s.catalog.Row(CA))...)...)
+	}
+	return bundle, nil
 }
 
 // IssueClient returns a new client certificate of the cluster CA and its key, in PEM. It stores neither.

@@ -59,6 +59,7 @@ func (s *Store) Lineage() Lineage {
 			l.Trusted[a.Row.Name] = append(l.Trusted[a.Row.Name], fingerprint.Of(s.vault.Public(a).KeyInfo))
 		case a.Kind == catalog.KindCertificate:
 			l.Issued[a.Name] = s.vault.Public(a).Certificates[0].NotBefore.UTC()
+		case a.Kind == catalog.KindRequestKey: // no node has it, and it goes once it is answered
 		case file != nil && !a.Standby: // the keyring's generations cover a standby
 			past := history.Of(file)
 			l.Secrets[a.Name] = Version{file.Fingerprint, past[file.Fingerprint], past[history.Outright]}

@@ -21,6 +21,9 @@ func (s *Store) Review() (faults, warnings []string) {
 			}
 		}
 	}
+	if s.spec.Root.KMSKeyARN != "" && s.vault.Exists(ca.Public()) && s.rootsAbove(ca) == nil {
+		warnings = append(warnings, ca.Public().Path()+" is self-signed, since rootCA signs only new CAs; `holdfast rotate ca` moves below it")
+	}
 	chain := s.vault.Public(ca.Public()).Certificates
 	for _, row := range s.catalog.Leaves() {
 		leaves := s.vault.Public(row.Public()).Certificates

@@ -3,6 +3,7 @@ package credentials
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/holdfast-k8s/holdfast/credentials/internal/history"
 	"github.com/holdfast-k8s/holdfast/credentials/internal/text"
@@ -27,6 +28,19 @@ func (s *Store) Roster() ([]byte, error) {
 		return nil, fmt.Errorf("%s:%d: %w; %s", RosterPath, line, text.ErrConflict, rosterRemedy)
 	}
 	return text.Clean(data), nil
+}
+
+// KnownUsers returns the users' names from the roster or else from tokens.csv, and none if neither can be read.
+func (s *Store) KnownUsers(ctx context.Context) (names []string) {
+	roster, _ := s.Roster()
+	rows, err := tokens.ParseRoster(roster)
+	if roster == nil || err != nil {
+		rows, _ = s.Tokens(ctx)
+	}
+	for _, row := range rows {
+		names = append(names, row.User)
+	}
+	return slices.Compact(names)
 }
 
 // VerifyRoster checks that the roster, if one is published, lists exactly what tokens.csv holds.

@@ -68,7 +68,13 @@ func (s *Store) NextRotation(name string, options RotateOptions) (Rotation, erro
 	if options.OwnCA != nil {
 		request.OwnCA = &options.OwnCA.ca
 	}
-	move, err := rotation.Plan(r, s.vault.Stage(r), s.issuer.Imported(r.Secret()), request)
+	if s.vault.Stage(r) == rotation.None && options.OwnCA == nil && !options.Back {
+		if err := s.checkUnrequested(r); err != nil {
+			return Rotation{}, err
+		}
+	}
+	needsSuccessor := s.issuer.Imported(r.Secret()) && s.spec.Root.KMSKeyARN == ""
+	move, err := rotation.Plan(r, s.vault.Stage(r), needsSuccessor, request)
 	if err != nil {
 		return Rotation{}, err
 	}
@@ -97,5 +103,8 @@ func (s *Store) Rotate(ctx context.Context, next Rotation) error {
 	move := next.move
 	// The step may have come from another Store of the same project.
 	move.Row = s.catalog.Row(next.Name)
-	return move.Apply(s.issuer)
+	return move.Apply(s.rootedIssuer(ctx))
 }
+
+// Rehearse keeps the store from asking the root for a signature. It must not be committed afterwards.
+func (s *Store) Rehearse() { s.rehearsing = true }

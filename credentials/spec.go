@@ -43,6 +43,7 @@ const (
 	KindEncryptionConfig = Kind(catalog.KindEncryptionConfig)
 	KindFingerprintKey   = Kind(catalog.KindFingerprintKey)
 	KindSnapshotKeys     = Kind(catalog.KindSnapshotKeys)
+	KindRequestKey       = Kind(catalog.KindRequestKey)
 	KindCustom           = Kind(catalog.KindCustom)
 )
 
@@ -85,6 +86,15 @@ type Spec struct {
 	Live bool `json:"-"`
 	// Snapshots says that etcd's members take snapshots, and so need a key for them.
 	Snapshots bool `json:"-"`
+	// Root, if set, signs every CA that is made.
+	Root Root `json:"-"`
+}
+
+// Root is a root CA whose key stays in KMS.
+type Root struct {
+	KMSKeyARN string
+	// Certificate is the key's own, in PEM. If it is empty, the first CA below the key brings one about.
+	Certificate string
 }
 
 func (s Spec) catalog() *catalog.Catalog {

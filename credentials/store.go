@@ -44,6 +44,8 @@ type Store struct {
 	vault   *vault.Vault
 	copies  *plaintext.Copies
 	issuer  issue.Issuer
+
+	rehearsing bool
 }
 
 // Open reads the credentials of the project at the root of fsys. It decrypts nothing, and tolerates damaged or
@@ -58,7 +60,7 @@ func Open(fsys fs.FS, spec Spec, options Options) (*Store, error) {
 		return nil, err
 	}
 	issuer := issue.Issuer{Vault: v, Algorithm: spec.Algorithm, CALifetime: spec.CALifetime, Now: options.Now, Rand: options.Rand}
-	return &Store{spec, options, v.Catalog, v, copies, issuer}, nil
+	return &Store{spec: spec, options: options, catalog: v.Catalog, vault: v, copies: copies, issuer: issuer}, nil
 }
 
 func (s *Store) notef(format string, args ...any) {

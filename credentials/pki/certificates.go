@@ -34,16 +34,20 @@ type Authority struct {
 
 // NewAuthority returns a self-signed CA for key.
 func NewAuthority(random io.Reader, now time.Time, name string, lifetime time.Duration, key crypto.Signer) (Authority, error) {
-	template := &x509.Certificate{
+	template := authorityTemplate(name, now, now.Add(lifetime))
+	certificate, err := Authority{template, key}.sign(random, template, key.Public())
+	return Authority{certificate, key}, err
+}
+
+func authorityTemplate(name string, now, end time.Time) *x509.Certificate {
+	return &x509.Certificate{
 		Subject:               pkix.Name{CommonName: name},
 		NotBefore:             now.Add(-backdate),
-		NotAfter:              now.Add(lifetime),
+		NotAfter:              end,
 		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
 		BasicConstraintsValid: true,
 		IsCA:                  true,
 	}
-	certificate, err := Authority{template, key}.sign(random, template, key.Public())
-	return Authority{certificate, key}, err
 }
 
 // Issue signs a leaf, which never outlives the CA.

@@ -21,8 +21,7 @@ func Chain(certificates []*x509.Certificate, key crypto.PublicKey) ([]*x509.Cert
 		if len(chain) > 0 {
 			return chain[len(chain)-1].CheckSignatureFrom(c) == nil
 		}
-		public, ok := c.PublicKey.(interface{ Equal(crypto.PublicKey) bool })
-		return ok && public.Equal(key)
+		return Certifies(c, key)
 	}
 	for i := slices.IndexFunc(rest, isNext); i >= 0; i = slices.IndexFunc(rest, isNext) {
 		chain = append(chain, rest[i])
@@ -42,6 +41,15 @@ func Chain(certificates []*x509.Certificate, key crypto.PublicKey) ([]*x509.Cert
 	}
 	return nil, fmt.Errorf("the certificate of %q is not in the CA's chain", rest[0].Subject)
 }
+
+// Certifies reports whether a certificate is for this key.
+func Certifies(c *x509.Certificate, key crypto.PublicKey) bool {
+	public, ok := c.PublicKey.(interface{ Equal(crypto.PublicKey) bool })
+	return ok && public.Equal(key)
+}
+
+// IsRoot reports whether a certificate is its own issuer.
+func IsRoot(c *x509.Certificate) bool { return bytes.Equal(c.RawIssuer, c.RawSubject) }
 
 // VerifyChain checks a server's certificate as a client would that trusts only the top of chain, which is ordered as
 // Chain returns it. The limits of every CA on the way apply: path length, names, usages and dates.
@@ -75,7 +83,7 @@ func StrictFaults(ca *x509.Certificate) []string {
 	if len(ca.SubjectKeyId) == 0 {
 		lacks = append(lacks, "a subject key identifier")
 	}
-	if len(ca.AuthorityKeyId) == 0 && !bytes.Equal(ca.RawIssuer, ca.RawSubject) {
+	if len(ca.AuthorityKeyId) == 0 && !IsRoot(ca) {
 		lacks = append(lacks, "an authority key identifier")
 	}
 	if ca.KeyUsage == 0 {

@@ -39,7 +39,7 @@ func RosterLists(roster []byte, digests []fingerprint.Fingerprint) bool {
 	for _, digest := range digests {
 		wanted[digest.String()[:digestLength]] = true
 	}
-	entries, _ := parseRoster(roster) // one that is damaged lists nobody
+	entries, _ := ParseRoster(roster) // one that is damaged lists nobody
 	return slices.ContainsFunc(entries, func(e Row) bool { return wanted[e.Token] })
 }
 
@@ -75,7 +75,8 @@ func IsRoster(data []byte) bool { return bytes.HasPrefix(data, []byte("# holdfas
 
 var rosterLayout = layout{userColumn: 0, groupsColumn: 1, tokenColumn: 2, expiresColumn: 3, uidColumn: absent}
 
-func parseRoster(data []byte) ([]Row, error) {
+// ParseRoster returns a roster's entries, with each row's digest in the place of its token.
+func ParseRoster(data []byte) ([]Row, error) {
 	reader := csv.NewReader(bytes.NewReader(text.Clean(data)))
 	reader.Comment, reader.FieldsPerRecord = '#', -1
 	lines, err := reader.ReadAll()
@@ -178,7 +179,7 @@ func MergeRosters(base, ours, theirs []byte) ([]byte, error) {
 func parseRosters(rosters ...[]byte) (sides [][]Row, err error) {
 	sides = make([][]Row, len(rosters))
 	for i, roster := range rosters {
-		if sides[i], err = parseRoster(roster); err != nil {
+		if sides[i], err = ParseRoster(roster); err != nil {
 			return nil, err
 		}
 	}

@@ -80,7 +80,7 @@ func (f Public) First() []byte {
 func (f Public) Intermediates() []byte {
 	var chain []byte
 	for _, certificate := range f.Certificates {
-		if !bytes.Equal(certificate.RawIssuer, certificate.RawSubject) {
+		if !pki.IsRoot(certificate) {
 			chain = append(chain, pki.EncodeCertificates(certificate)...)
 		}
 	}

@@ -23,6 +23,7 @@ const (
 	KindEncryptionConfig Kind = "encryption-config"
 	KindFingerprintKey   Kind = "fingerprint-key"
 	KindSnapshotKeys     Kind = "snapshot-keys"
+	KindRequestKey       Kind = "request-key"
 	KindCustom           Kind = "custom"
 )
 
@@ -68,6 +69,16 @@ func (r *Row) Public() Asset { return r.Assets(false)[0] }
 func (r *Row) Secret() Asset {
 	assets := r.Assets(false)
 	return assets[len(assets)-1]
+}
+
+// Request returns the key of a CA that awaits its certificate from elsewhere. No custom secret can have its name.
+func (r *Row) Request() Asset {
+	return Asset{Name: r.Name + "+request-key.pem", Kind: KindRequestKey, Row: r}
+}
+
+// Managed reports whether only holdfast may write the asset.
+func (a Asset) Managed() bool {
+	return a.Standby || a.Kind == KindFingerprintKey || a.Kind == KindRequestKey
 }
 
 // PublicHalf returns the certificate or public key that belongs to a private key.

@@ -86,7 +86,7 @@ type Catalog struct {
 	Settings
 	// Rows has issuers before what they issue.
 	Rows []*Row
-	// Assets are the files of Rows in the same order, standbys included.
+	// Assets are the files of Rows in the same order, standbys and requests included.
 	Assets []Asset
 }
 
@@ -111,6 +111,9 @@ func build(declarations []declaration, version int, settings Settings) *Catalog 
 		// The encryption config keeps both keys of a rotation in its one file.
 		if r.Staged() && r.Kind != EncryptionRow {
 			c.Assets = append(c.Assets, r.Assets(true)...)
+		}
+		if r.Kind == AuthorityRow {
+			c.Assets = append(c.Assets, r.Request())
 		}
 	}
 	return c
@@ -144,6 +147,11 @@ func (c *Catalog) Find(name string) (*Row, error) {
 // Leaves returns the leaves that the cluster needs.
 func (c *Catalog) Leaves() []*Row {
 	return slices.DeleteFunc(slices.Clone(c.Rows), func(r *Row) bool { return r.Kind != LeafRow || !r.Needed })
+}
+
+// Authorities returns the CAs.
+func (c *Catalog) Authorities() []*Row {
+	return slices.DeleteFunc(slices.Clone(c.Rows), func(r *Row) bool { return r.Kind != AuthorityRow })
 }
 
 // Staged reports whether a running cluster survives a change of the credential only if it is made in stages.

@@ -71,11 +71,7 @@ var table = []declaration{
 	{name: FingerprintKey, kind: InternalRow},
 
 	{name: CA, kind: AuthorityRow, commonName: "kubernetes", path: pkiDir + "ca", roles: kubelets, signers: controllerOnly,
-		restarts: map[string]units{
-			".crt": {Controller: {controllerManager, scheduler, kubelet}, Worker: {kubelet}},
-			// Its open connections to kubelets would keep the old CA's client certificate until after that CA is dropped.
-			"-signer.crt": {Controller: {apiServer}},
-		}},
+		restarts: map[string]units{".crt": {Controller: {controllerManager, scheduler, kubelet}, Worker: {kubelet}}}},
 	{name: "etcd-ca", kind: AuthorityRow, commonName: "etcd-ca", path: pkiDir + "etcd/ca", roles: []Role{Etcd, Controller},
 		restarts: map[string]units{".crt": {Etcd: {etcd}, Controller: {apiServer}}}},
 	{name: "front-proxy-ca", kind: AuthorityRow, commonName: "front-proxy-ca", path: pkiDir + "front-proxy-ca", roles: controllerOnly},
@@ -83,7 +79,7 @@ var table = []declaration{
 	{name: "apiserver", kind: LeafRow, issuer: CA, commonName: "kube-apiserver", usages: server, hosts: apiHosts,
 		path: pkiDir + "apiserver", roles: controllerOnly, crossSince: 2},
 	{name: "apiserver-kubelet-client", kind: LeafRow, issuer: CA, commonName: "kube-apiserver-kubelet-client", usages: client,
-		path: pkiDir + "apiserver-kubelet-client", roles: controllerOnly},
+		path: pkiDir + "apiserver-kubelet-client", roles: controllerOnly, restarts: forPair(units{Controller: {apiServer}})},
 	{name: "kube-controller-manager", kind: LeafRow, issuer: CA, commonName: "system:kube-controller-manager", usages: client,
 		path: pkiDir + "controller-manager", roles: controllerOnly, restarts: forPair(units{Controller: {controllerManager}})},
 	{name: "kube-scheduler", kind: LeafRow, issuer: CA, commonName: "system:kube-scheduler", usages: client,

@@ -57,7 +57,7 @@ func Editable(a catalog.Asset, rotating bool) error {
 	switch {
 	case !a.IsSecret():
 		return fmt.Errorf("%s is not a secret; `holdfast renew` reissues a certificate, and `holdfast rotate` replaces a CA", a.Name)
-	case a.Kind == catalog.KindFingerprintKey || a.Standby:
+	case a.Managed():
 		return fmt.Errorf("%s is holdfast's own, and cannot be changed", a.Name)
 	case rotating:
 		return fmt.Errorf("%s is being rotated; finish `holdfast rotate %s` first", a.Name, a.Row.Name)

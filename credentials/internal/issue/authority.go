@@ -1,7 +1,6 @@
 package issue
 
 import (
-	"bytes"
 	"cmp"
 	"crypto"
 	"crypto/x509"
@@ -31,11 +30,34 @@ func (i Issuer) Authority(ca *catalog.Row) (pki.Authority, error) {
 }
 
 func (i Issuer) createAuthority(order Order, key crypto.Signer) error {
-	authority, err := pki.NewAuthority(i.Rand, i.Now(), cmp.Or(order.CAName, order.Row.Profile.CommonName), i.CALifetime, key)
+	name := cmp.Or(order.CAName, order.Row.Profile.CommonName)
+	if i.Root != nil {
+		return i.createIntermediate(order, name, key)
+	}
+	authority, err := pki.NewAuthority(i.Rand, i.Now(), name, i.CALifetime, key)
 	if err != nil {
 		return err
 	}
 	return i.putAuthority(order.Row.Assets(order.Standby), CA{[]*x509.Certificate{authority.Certificate}, key})
+}
+
+// createIntermediate stores the CA as an imported one, so that it is not followed by a self-signed one unasked.
+func (i Issuer) createIntermediate(order Order, name string, key crypto.Signer) error {
+	root, err := i.Root()
+	if err != nil {
+		return err
+	}
+	certificate, err := root.IssueIntermediate(i.Rand, i.Now(), name, i.CALifetime, key.Public())
+	if err != nil {
+		return fmt.Errorf("the root cannot sign %s: %w", order.Row.Name, err)
+	}
+	return i.Import(order.Row, order.Standby, CA{[]*x509.Certificate{certificate, root.Certificate}, key})
+}
+
+// SuccessorName returns a name that tells a new CA from the present one, for people and for clients that pick a
+// certificate by its issuer.
+func (i Issuer) SuccessorName(ca *catalog.Row) string {
+	return ca.Profile.CommonName + "-" + i.Now().UTC().Format("20060102T150405Z")
 }
 
 // Import stores a CA that the user brings, and marks it as such.
@@ -95,6 +117,6 @@ func (i Issuer) Imported(key catalog.Asset) bool {
 // have no mark, because an earlier holdfast sealed them.
 func looksGenerated(c *x509.Certificate) bool {
 	const extensions = 3 // key usage, basic constraints, key identifier
-	return bytes.Equal(c.RawIssuer, c.RawSubject) && len(c.Subject.Names) == 1 && len(c.Extensions) == extensions &&
+	return pki.IsRoot(c) && len(c.Subject.Names) == 1 && len(c.Extensions) == extensions &&
 		c.KeyUsage == x509.KeyUsageCertSign|x509.KeyUsageDigitalSignature && c.MaxPathLen < 0
 }

@@ -27,6 +27,8 @@ type Issuer struct {
 	Now        func() time.Time
 	// Rand must be safe for concurrent use.
 	Rand io.Reader
+	// Root, if set, returns the root that signs new CAs. It is called once for each.
+	Root func() (pki.Authority, error)
 }
 
 // Order asks for a row to be made anew.

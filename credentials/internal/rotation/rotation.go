@@ -68,7 +68,8 @@ func Plan(r *catalog.Row, stage int, imported bool, request Request) (Move, erro
 		return m, fmt.Errorf("the cluster does not use %s with this tlsBootstrap setting", r.Name)
 	case startsCA && imported && m.OwnCA == nil && !m.GenerateCA:
 		return m, fmt.Errorf("%s was imported, and whoever trusts it through its issuer would not trust a CA that holdfast makes; "+
-			"give its successor with --ca-cert-path and --ca-key-path, or pass --generate-ca for a self-signed one", r.Public().Path())
+			"get its successor with `holdfast ca request`, give it with --ca-cert-path and --ca-key-path, or pass --generate-ca for a self-signed one",
+			r.Public().Path())
 	case m.Back:
 		m.To = stage - 1
 	case m.Replaces() || stage == UseNew:
@@ -135,9 +136,7 @@ func (m Move) swapAndCrossSign(issuer issue.Issuer) error {
 
 func (m Move) createStandby(issuer issue.Issuer) error {
 	if m.OwnCA == nil {
-		// A name of its own tells the two CAs apart, for people and for clients that pick a certificate by issuer.
-		name := m.Row.Profile.CommonName + "-" + issuer.Now().UTC().Format("20060102T150405Z")
-		return issuer.Create(issue.Order{Row: m.Row, Standby: true, CAName: name})
+		return issuer.Create(issue.Order{Row: m.Row, Standby: true, CAName: issuer.SuccessorName(m.Row)})
 	}
 	next, current := m.OwnCA.Chain[0], issuer.Vault.Public(m.Row.Public()).Certificates
 	if !next.NotAfter.After(issuer.Now()) {

@@ -62,7 +62,7 @@ func (v *Vault) Unavailable(a catalog.Asset) error {
 	case a.Row == nil:
 		return fmt.Errorf("%s does not exist; put the secret in %s, or pipe it to `holdfast credentials set %s`",
 			a.Path(), a.PlaintextPath(), a.Name)
-	case a.Standby || !a.Row.Needed || a.Kind == catalog.KindTokens:
+	case a.Managed() || !a.Row.Needed || a.Kind == catalog.KindTokens:
 		return fmt.Errorf("%s does not exist; `holdfast show credentials` lists what does", a.Path())
 	}
 	return fmt.Errorf("%s does not exist yet; run `holdfast render credentials`", a.Path())

@@ -125,7 +125,7 @@ func (v *Vault) Listed(a catalog.Asset) bool {
 // HasPlaintext reports whether an asset has a plaintext file that counts as an input.
 func (v *Vault) HasPlaintext(a catalog.Asset) bool {
 	inUse := a.Row != nil || v.Catalog.Custom[a.Name] != nil || v.Exists(a)
-	return v.Has(a.PlaintextPath()) && inUse && a.IsSecret() && !a.Standby && a.Kind != catalog.KindFingerprintKey
+	return v.Has(a.PlaintextPath()) && inUse && a.IsSecret() && !a.Managed()
 }
 
 // Absent reports whether an asset has no file at all, not even a damaged one or a plaintext to seal.
@@ -185,6 +185,7 @@ func (v *Vault) Remove(a catalog.Asset) {
 	delete(v.sealed, a.Name)
 	delete(v.public, a.Name)
 	delete(v.opened, a.Name)
+	delete(v.damaged, a.Name)
 	v.Ring.Assets = slices.DeleteFunc(v.Ring.Assets, func(name string) bool { return name == a.Name })
 	v.Write(a.Path(), nil)
 }

@@ -3,6 +3,7 @@ package fakekms
 
 import (
 	"bytes"
+	"crypto"
 	"crypto/rand"
 	"encoding/json"
 	"maps"
@@ -22,7 +23,7 @@ type Call struct {
 	AccessKey string
 }
 
-// Server answers Encrypt and Decrypt for any key ARN.
+// Server answers Encrypt and Decrypt for any key ARN, and GetPublicKey and Sign for those of AddSigningKey.
 type Server struct {
 	*httptest.Server
 
@@ -31,6 +32,7 @@ type Server struct {
 	blobs   map[string]blob
 	aliases map[string]string
 	faults  map[string]string
+	signers map[string]crypto.Signer
 	hook    func()
 }
 
@@ -41,16 +43,18 @@ type blob struct {
 }
 
 type message struct {
-	KeyID             string            `json:"KeyId,omitempty"`
-	Plaintext         []byte            `json:",omitempty"`
-	CiphertextBlob    []byte            `json:",omitempty"`
-	EncryptionContext map[string]string `json:",omitempty"`
-	Error             string            `json:"__type,omitempty"`
+	KeyID                                   string            `json:"KeyId,omitempty"`
+	Plaintext                               []byte            `json:",omitempty"`
+	CiphertextBlob                          []byte            `json:",omitempty"`
+	EncryptionContext                       map[string]string `json:",omitempty"`
+	Message, Signature, PublicKey           []byte            `json:",omitempty"`
+	MessageType, SigningAlgorithm, KeyUsage string            `json:",omitempty"`
+	Error                                   string            `json:"__type,omitempty"`
 }
 
 // Start starts a server on loopback. The caller closes it.
 func Start() *Server {
-	s := &Server{blobs: map[string]blob{}, aliases: map[string]string{}, faults: map[string]string{}}
+	s := &Server{blobs: map[string]blob{}, aliases: map[string]string{}, faults: map[string]string{}, signers: map[string]crypto.Signer{}}
 	s.Server = httptest.NewServer(http.HandlerFunc(s.serve))
 	return s
 }
@@ -58,7 +62,8 @@ func Start() *Server {
 // Alias points an alias ARN at a key ARN.
 func (s *Server) Alias(alias, key string) { s.locked(func() { s.aliases[alias] = key }) }
 
-// Fail makes every use of a key answer with an error code, until the code is set to "".
+// Fail makes every use of a key answer with an error code, until the code is set to "". A key with an action and a space
+// before it fails for that action alone.
 func (s *Server) Fail(key, code string) { s.locked(func() { s.faults[key] = code }) }
 
 // OnCall runs hook in each request before it is answered.
@@ -119,6 +124,10 @@ func (s *Server) answer(call Call, in message) message {
 		return message{Error: "NotFoundException"}
 	case s.faults[key] != "":
 		return message{Error: s.faults[key]}
+	case s.faults[call.Action+" "+key] != "":
+		return message{Error: s.faults[call.Action+" "+key]}
+	case call.Action == "GetPublicKey" || call.Action == "Sign":
+		return answerForSigning(call.Action, s.signers[key], in)
 	case call.Action == "Encrypt" && len(in.Plaintext) > 0 && len(in.Plaintext) <= maxPlaintext:
 		handle := rand.Text()
 		s.blobs[handle] = blob{key, in.EncryptionContext, bytes.Clone(in.Plaintext)}
