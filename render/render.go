@@ -35,6 +35,8 @@ type Output struct {
 	Issuer map[string][]byte
 	// Warnings are about settings that work but will hurt, each as file:line.
 	Warnings []string
+
+	resources map[string]entry
 }
 
 // GroupOutput is what one node group gets.
@@ -102,7 +104,7 @@ func Render(cluster *config.Cluster, inventory credentials.Inventory, set *templ
 	if out.Issuer, err = issuerDocuments(cluster, inventory); err != nil {
 		return nil, err
 	}
-	if out.Stack, err = renderStack(data.Groups, view.New(cluster.TemplateVersion, data, held), set); err != nil {
+	if err := out.renderStack(data.Groups, view.New(cluster.TemplateVersion, data, held), set); err != nil {
 		return nil, err
 	}
 	if err := checkPointers(finished, out); err != nil {
@@ -117,7 +119,7 @@ func renderGroup(data Data, views *view.Views, inventory credentials.Inventory, 
 	if err != nil {
 		return nil, err
 	}
-	out.Agent, out.Architecture = group.Agent, architecture(group.InstanceType)
+	out.Agent, out.Architecture = group.Agent, group.AgentArchitecture()
 	group.ManifestSHA256 = fingerprint.Of(out.Manifest.Bytes()).String()
 	out.BundleKey = group.BundlePrefix + group.ManifestSHA256 + ".tar"
 	if bucket := data.Cluster.Bucket(); bucket != "" {

@@ -34,8 +34,11 @@ type entry struct {
 	source string
 }
 
+// Resource returns the JSON of the stack's resource with this logical ID, or nil.
+func (o *Output) Resource(id string) []byte { return o.resources[id].value }
+
 // renderStack merges the results of the stack templates into one document with sorted entries.
-func renderStack(groups []*Group, views *view.Views, set *templates.Set) ([]byte, error) {
+func (o *Output) renderStack(groups []*Group, views *view.Views, set *templates.Set) error {
 	// The last part is the one for the whole stack.
 	parts := make([][]entry, len(groups)+1)
 	err := inParallel(set, len(parts), func(set *templates.Set, i int) (err error) {
@@ -47,7 +50,7 @@ func renderStack(groups []*Group, views *view.Views, set *templates.Set) ([]byte
 		return err
 	})
 	if err != nil {
-		return nil, err
+		return err
 	}
 	sections, size := map[string]map[string]entry{}, len("{}")
 	for _, e := range slices.Concat(parts...) {
@@ -56,15 +59,16 @@ func renderStack(groups []*Group, views *view.Views, set *templates.Set) ([]byte
 			size += len(e.section) + len(`"":{},`)
 		}
 		if other, taken := sections[e.section][e.name]; taken {
-			return nil, fmt.Errorf("%s and %s both define %s %s; rename one", other.source, e.source, e.section, e.name)
+			return fmt.Errorf("%s and %s both define %s %s; rename one", other.source, e.source, e.section, e.name)
 		}
 		sections[e.section][e.name] = e
 		size += len(e.name) + len(`"":,`) + e.size
 	}
 	if err := checkStackLimits(sections, size); err != nil {
-		return nil, err
+		return err
 	}
-	return formatStack(sections, size), nil
+	o.Stack, o.resources = formatStack(sections, size), sections["Resources"]
+	return nil
 }
 
 func stackEntries(group *Group, data any, set *templates.Set) ([]entry, error) {

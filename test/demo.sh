@@ -29,8 +29,7 @@ run holdfast render stack
 
 say "Run the script from a controller's user data on its bundle, as cloud-init would."
 run holdfast update --export
-awk '/^- path/ { wanted = /install-credentials$/ } wanted && sub(/^   /, "")' rendered/controller/cloud-config.yaml >install-credentials
-run env HOLDFAST_ROOT=node HOLDFAST_BUNDLE=exported/bundles/controller.tar bash install-credentials
+run env HOLDFAST_ROOT=node HOLDFAST_BUNDLE=exported/bundles/controller.tar bash exported/controller/install-credentials
 run cat node/etc/kubernetes/auth/tokens.csv
 
 say "Switch to live delivery. That replaces each node once."

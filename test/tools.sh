@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the linters, moto and Kubernetes from conda-forge, once, and prints their bin directory.
+# Installs the linters, moto, Kubernetes and OpenTofu from conda-forge, once, and prints their bin directory.
 set -euo pipefail
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/holdfast
@@ -22,6 +22,7 @@ exec 9>"$cache/tools.lock"
 flock 9
 provide tools kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 \
 	moto=5.1.22 flask flask-cors golangci-lint=2.12.2 actionlint ruff mypy
+provide opentofu opentofu=1.11 terraform-provider-aws=6.46.0
 # Its libraries conflict with moto's.
 provide cfn-lint cfn-lint=1.47.1 python=3.12
 # The package's own command imports a module that it lacks.

@@ -61,7 +61,7 @@ func (p *Project) Release(result *Result) (deploy.Release, error) {
 	}
 	release := deploy.Release{
 		Rendering: result.Rendering, Bucket: p.Config.Bucket(), KeyPrefix: p.Config.KeyPrefix(),
-		Bundles: map[string][]byte{}, KMSKeyARNs: p.Credentials.Keyring().KMSKeyARNs(), Credentials: p.Credentials,
+		KMSKeyARNs: p.Credentials.Keyring().KMSKeyARNs(), Credentials: p.Credentials,
 		AgentArchitectures:    map[string]string{},
 		Project:               &deploy.ProjectCopy{Recipient: p.Credentials.Keyring().Keys[keyring.Operator].Recipient, Files: p.sources},
 		TerminationProtection: p.Config.TerminationProtection, RoleARN: p.Config.CloudFormation.RoleARN,
@@ -71,20 +71,25 @@ func (p *Project) Release(result *Result) (deploy.Release, error) {
 		release.Shortfalls[pool.Name] = pool.RollingUpdate.Shortfall()
 	}
 	for _, group := range result.Output.Groups {
-		bundle, err := group.Bundle(p.Credentials)
-		if err != nil {
-			return deploy.Release{}, err
-		}
-		release.Bundles[group.BundleKey] = bundle
 		if group.Agent {
 			release.AgentArchitectures[group.Name] = group.Architecture
 		}
-		if group.Pointer == nil {
-			continue
+	}
+	var err error
+	release.Bundles, err = p.bundles(result)
+	return release, err
+}
+
+// bundles returns every bundle by its key in the bucket.
+func (p *Project) bundles(result *Result) (bundles map[string][]byte, err error) {
+	bundles = map[string][]byte{}
+	for _, group := range result.Output.Groups {
+		if bundles[group.BundleKey], err = group.Bundle(p.Credentials); err == nil && group.Pointer != nil {
+			bundles[group.LiveBundleKey], err = group.LiveBundle(p.Credentials)
 		}
-		if release.Bundles[group.LiveBundleKey], err = group.LiveBundle(p.Credentials); err != nil {
-			return deploy.Release{}, err
+		if err != nil {
+			return nil, err
 		}
 	}
-	return release, nil
+	return bundles, nil
 }

@@ -2,7 +2,6 @@ package project
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"io/fs"
 	"maps"
@@ -12,7 +11,6 @@ import (
 	"github.com/holdfast-k8s/holdfast/fingerprint"
 	"github.com/holdfast-k8s/holdfast/render"
 	"github.com/holdfast-k8s/holdfast/render/internal/layout"
-	"github.com/holdfast-k8s/holdfast/render/live"
 	"github.com/holdfast-k8s/holdfast/render/manifest"
 	"github.com/holdfast-k8s/holdfast/render/plan"
 )
@@ -201,26 +199,4 @@ func (p *Project) lastRendered(asset string) (fingerprint.Fingerprint, bool) {
 	}
 	// A tokens.csv with no users is in no manifest, so its absence from a rendering means that it was empty.
 	return fingerprint.Fingerprint{}, asset == credentials.Tokens && len(rendering.Manifests) > 0
-}
-
-// Export queues exported/stack.json and each group's bundle and, with live delivery, its pointer and live bundle.
-func (p *Project) Export(result *Result) error {
-	files := map[string][]byte{layout.Stack: result.Output.Stack}
-	for _, g := range result.Output.Groups {
-		bundle, err := g.Bundle(p.Credentials)
-		if err != nil {
-			return err
-		}
-		files["bundles/"+g.Name+".tar"] = bundle
-		if g.Pointer == nil {
-			continue
-		}
-		if files[g.Name+"/"+live.ExportedBundle], err = g.LiveBundle(p.Credentials); err != nil {
-			return err
-		}
-		if files[g.Name+"/"+live.ExportedPointer], err = json.Marshal(g.Pointer); err != nil {
-			return err
-		}
-	}
-	return p.workspace.queueTree(ExportedDir, files)
 }

@@ -9,16 +9,20 @@ import logging
 import sys
 import threading
 import warnings
+from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterable
 from io import BytesIO
 from typing import Any
 from urllib.parse import parse_qs
 from wsgiref.types import StartResponse
 
+from cryptography.hazmat.primitives.asymmetric import ec, utils
+from cryptography.hazmat.primitives.hashes import SHA256
 from moto.autoscaling.models import FakeAutoScalingGroup, autoscaling_backends
 from moto.cloudformation import models, parsing
 from moto.elbv2.models import FakeLoadBalancer
 from moto.iam.models import Role
+from moto.kms.responses import KmsResponse
 from moto.moto_server.werkzeug_app import (
     DomainDispatcherApplication,
     create_backend_app,
@@ -174,6 +178,21 @@ def mend_deletion() -> None:
     patch(parsing.ResourceMap, "_delete_resource", delete_unless_network)
 
 
+def mend_digest_signing() -> None:
+    """moto hashes a message that is a digest already."""
+    sign = KmsResponse.sign
+
+    def sign_digest(response: KmsResponse) -> str:
+        request = response.parameters
+        if (request.get("MessageType"), request["SigningAlgorithm"]) != ("DIGEST", "ECDSA_SHA_256"):
+            return sign(response)
+        key = response.kms_backend.describe_key(request["KeyId"])
+        signature = key.private_key.private_key.sign(b64decode(request["Message"]), ec.ECDSA(utils.Prehashed(SHA256())))
+        return json.dumps({"KeyId": key.arn, "Signature": b64encode(signature).decode()})
+
+    patch(KmsResponse, "sign", sign_digest)
+
+
 def add_debian_image() -> None:
     """moto has Amazon's public parameters, but not Debian's."""
     get = SimpleSystemManagerBackend.get_parameter
@@ -240,6 +259,7 @@ def main() -> None:
     mend_role_policies()
     mend_stack_under_review()
     mend_deletion()
+    mend_digest_signing()
     add_debian_image()
     host, _, port = sys.argv[1].rpartition(":")
     server = make_server(host, int(port), Recorder(), threaded=True)

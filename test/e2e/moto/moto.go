@@ -8,6 +8,7 @@ import (
 	"cmp"
 	_ "embed"
 	"encoding/json"
+	"encoding/xml"
 	"net/http"
 	"os"
 	"os/exec"
@@ -160,4 +161,22 @@ func (s *Server) CreateBucket(t testing.TB, name string) {
 		Bucket: &name, CreateBucketConfiguration: &types.CreateBucketConfiguration{LocationConstraint: Region},
 	})
 	require.NoError(t, err)
+}
+
+// CreateHostedZone makes a public zone in Route 53, and returns its ID.
+func (s *Server) CreateHostedZone(t testing.TB, domain string) string {
+	t.Helper()
+	body := "<CreateHostedZoneRequest><Name>" + domain + "</Name><CallerReference>" + domain + "</CallerReference></CreateHostedZoneRequest>"
+	request, err := http.NewRequest(http.MethodPost, s.URL+"/2013-04-01/hostedzone", strings.NewReader(body))
+	require.NoError(t, err)
+	// moto reads the service from the signature, and checks nothing.
+	request.Header.Set("Authorization", "AWS4-HMAC-SHA256 Credential=testing/20200101/us-east-1/route53/aws4_request")
+	response, err := s.client.Do(request)
+	require.NoError(t, err)
+	defer response.Body.Close()
+	var answer struct {
+		ID string `xml:"HostedZone>Id"`
+	}
+	require.NoError(t, xml.NewDecoder(response.Body).Decode(&answer))
+	return strings.TrimPrefix(answer.ID, "/hostedzone/")
 }

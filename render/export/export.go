@@ -1,0 +1,163 @@
+// Package export lays out a rendered cluster for tools other than CloudFormation, and describes it in index.json.
+package export
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"runtime"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/holdfast-k8s/holdfast/fingerprint"
+	"github.com/holdfast-k8s/holdfast/render"
+	"github.com/holdfast-k8s/holdfast/render/config"
+	"github.com/holdfast-k8s/holdfast/render/internal/cfn"
+	"github.com/holdfast-k8s/holdfast/render/internal/layout"
+	"github.com/holdfast-k8s/holdfast/render/live"
+)
+
+// IndexFile is the name of the Index among the exported files.
+const IndexFile = "index.json"
+
+// format rises only if a field changes its meaning.
+const format = 1
+
+// Index describes the exported files. Its paths are relative to itself.
+type Index struct {
+	Format  int    `json:"format"`
+	Cluster string `json:"cluster"`
+	Region  string `json:"region"`
+	// Bucket is empty without s3URI.
+	Bucket string  `json:"bucket"`
+	Groups []Group `json:"groups"`
+}
+
+// Group is all that the machines of one node group need.
+type Group struct {
+	Name         string `json:"name"`
+	Role         string `json:"role"`
+	AMIID        string `json:"amiId"`
+	InstanceType string `json:"instanceType"`
+	Architecture string `json:"architecture"`
+	UserData     string `json:"userData"`
+	// Installer is the install-credentials script. It is empty if edited templates have none.
+	Installer string `json:"installer"`
+	Bundle    Object `json:"bundle"`
+	// LiveBundle and Pointer are nil without live delivery.
+	LiveBundle *Object  `json:"liveBundle"`
+	Pointer    *Pointer `json:"pointer"`
+	Policy     Policy   `json:"policy"`
+	// ManagedPolicies are the ARNs that cluster.yaml adds to Policy.
+	ManagedPolicies []string `json:"managedPolicies"`
+	// OmittedActions are those that the stack would allow on resources of its own.
+	OmittedActions []string `json:"omittedActions"`
+}
+
+// Object is a file, and the key in the bucket at which nodes fetch it.
+type Object struct {
+	Path string `json:"path"`
+	Key  string `json:"key"`
+	// SHA256 is of the file. It changes when secrets are sealed again, and Key does not.
+	SHA256 fingerprint.Fingerprint `json:"sha256"`
+}
+
+// Pointer is the SSM parameter that a group's agents read.
+type Pointer struct {
+	Name string `json:"name"`
+	Path string `json:"path"`
+	// Value lacks roleID and agent, which whoever deploys it must add.
+	Value live.Pointer `json:"value"`
+	// AgentKeyPrefix, followed by the agent's SHA-256, is the key at which nodes fetch the agent.
+	AgentKeyPrefix string `json:"agentKeyPrefix"`
+}
+
+// Policy is an IAM policy document.
+type Policy struct {
+	Version   string
+	Statement []json.RawMessage
+}
+
+// Build returns the index, and every file by its path, the index's own included. bundles has each bundle by its key.
+func Build(cluster *config.Cluster, output *render.Output, bundles map[string][]byte) (*Index, map[string][]byte, error) {
+	index := &Index{format, cluster.ClusterName, cluster.Region, cluster.Bucket(), make([]Group, len(output.Groups))}
+	own := make([]map[string][]byte, len(output.Groups))
+	known := references(cluster)
+	var work errgroup.Group
+	work.SetLimit(runtime.GOMAXPROCS(0))
+	for i, g := range render.Groups(cluster) {
+		work.Go(func() error {
+			index.Groups[i], own[i] = describe(g, output.Groups[i], bundles)
+			return index.Groups[i].setRights(output.Resource(g.ID+"Role"), known)
+		})
+	}
+	if err := work.Wait(); err != nil {
+		return nil, nil, err
+	}
+	text, err := json.MarshalIndent(index, "", "  ")
+	files := map[string][]byte{IndexFile: append(text, '\n'), layout.Stack: output.Stack}
+	for _, some := range own {
+		maps.Copy(files, some)
+	}
+	return index, files, err
+}
+
+func describe(g *render.Group, out *render.GroupOutput, bundles map[string][]byte) (Group, map[string][]byte) {
+	files := map[string][]byte{}
+	add := func(path string, content []byte) string {
+		files[path] = content
+		return path
+	}
+	object := func(path, key string) Object {
+		return Object{add(path, bundles[key]), key, fingerprint.Of(bundles[key])}
+	}
+	described := Group{
+		Name: g.Name, Role: g.Role, AMIID: g.AMIID, InstanceType: g.InstanceType, Architecture: out.Architecture,
+		UserData: add(g.Name+"/"+layout.CloudConfig, out.UserData), Bundle: object("bundles/"+g.Name+".tar", out.BundleKey),
+	}
+	if script := installerIn(out.UserData); script != "" {
+		described.Installer = add(g.Name+"/install-credentials", []byte(script))
+	}
+	if out.Pointer != nil {
+		value, _ := json.Marshal(out.Pointer) // none of its types can fail
+		described.LiveBundle = new(object(g.Name+"/"+live.ExportedBundle, out.LiveBundleKey))
+		described.Pointer = &Pointer{g.PointerName, add(g.Name+"/"+live.ExportedPointer, value), *out.Pointer, g.AgentPrefix}
+	}
+	return described, files
+}
+
+// setRights takes them from the group's role in the stack, so that an edited template counts.
+func (g *Group) setRights(role []byte, known map[string]string) error {
+	g.Policy, g.ManagedPolicies, g.OmittedActions = Policy{"2012-10-17", []json.RawMessage{}}, []string{}, []string{}
+	if role == nil {
+		return nil
+	}
+	rights, err := cfn.RightsOf(role, known)
+	if err != nil {
+		return fmt.Errorf("the role of %s cannot be exported: %w; write its resource out in stack-templates/", g.Name, err)
+	}
+	for _, statement := range rights.Statements {
+		text, _ := json.Marshal(statement) // it was decoded from JSON
+		g.Policy.Statement = append(g.Policy.Statement, text)
+	}
+	slices.Sort(rights.Omitted)
+	g.ManagedPolicies, g.OmittedActions = append(g.ManagedPolicies, rights.ManagedPolicies...), append(g.OmittedActions, slices.Compact(rights.Omitted)...)
+	return nil
+}
+
+// references gives the pseudo parameters. Rendering does not know the account.
+func references(cluster *config.Cluster) map[string]string {
+	partition := "aws"
+	for prefix, name := range map[string]string{"cn-": "aws-cn", "us-gov-": "aws-us-gov"} {
+		if strings.HasPrefix(cluster.Region, prefix) {
+			partition = name
+		}
+	}
+	known := map[string]string{"AWS::Partition": partition, "AWS::Region": cluster.Region, "AWS::AccountId": "*"}
+	if cluster.HasStack() {
+		known["AWS::StackId"] = fmt.Sprintf("arn:%s:cloudformation:%s:*:stack/%s/*", partition, cluster.Region, cluster.ClusterName)
+	}
+	return known
+}

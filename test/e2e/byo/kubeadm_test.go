@@ -1,0 +1,45 @@
+//go:build e2e
+
+package byo
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/holdfast-k8s/holdfast/test/internal/harness"
+)
+
+func TestKubeadmKeepsTheCredentials(t *testing.T) {
+	t.Parallel()
+	p := harness.New(t)
+	settings := harness.CodeBlocks(t, page, "yaml")
+	p.Write("cluster.yaml", settings[0])
+	p.Must("render", "--generate-ca")
+	for group, phases := range map[string][]string{
+		"controller": {"all"},
+		"etcd-0":     {"etcd-server", "etcd-peer", "etcd-healthcheck-client"},
+	} {
+		node := p.NewNode(group).Install()
+		config := settings[1]
+		if group != "controller" {
+			config, _, _ = strings.Cut(config, "etcd:\n")
+		}
+		config = strings.ReplaceAll(config, " /etc/kubernetes/", " "+node.Path("etc/kubernetes")+"/")
+		p.Write("kubeadm.yaml", config)
+		kubeadm := func(args ...string) string {
+			return run(t, node.Command("kubeadm", append(args, "--config", p.Path("kubeadm.yaml"))...))
+		}
+		node.Unchanged(func() {
+			for _, phase := range phases {
+				said := kubeadm("init", "phase", "certs", phase)
+				assert.Contains(t, said, "Using existing")
+				assert.NotContains(t, said, "Generating")
+			}
+			report := kubeadm("certs", "check-expiration")
+			t.Log(report)
+			assert.Regexp(t, map[string]string{"controller": `(?m)^apiserver +\w+ \d+.* yes`, "etcd-0": `(?m)^etcd-peer +\w+ \d+.* yes`}[group], report)
+		})
+	}
+}
