@@ -82,6 +82,14 @@ func (g *Group) Holds(asset string) bool {
 	return slices.ContainsFunc(g.credentials, func(e manifest.Entry) bool { return e.Asset == asset })
 }
 
+// AgentArchitecture returns that of the group's instance type, as Go names it. An unknown type counts as the commoner kind.
+func (g *Group) AgentArchitecture() string {
+	if config.Architecture(g.InstanceType) == config.ArchitectureARM {
+		return "arm64"
+	}
+	return "amd64"
+}
+
 // Groups returns a cluster's node groups in the order in which they roll.
 func Groups(cluster *config.Cluster) []*Group {
 	var groups []*Group

@@ -103,11 +103,3 @@ func checkPointers(groups []*Group, out *Output) error {
 	}
 	return nil
 }
-
-// architecture takes an instance type that it does not know for the commoner kind.
-func architecture(instanceType string) string {
-	if config.Architecture(instanceType) == config.ArchitectureARM {
-		return "arm64"
-	}
-	return "amd64"
-}

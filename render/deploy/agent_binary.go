@@ -19,6 +19,12 @@ const (
 
 var agentArchitectures = map[elf.Machine]string{elf.EM_X86_64: "amd64", elf.EM_AARCH64: "arm64"}
 
+// CheckAgent fails unless there is an agent for one architecture among those that a cluster needs.
+func (o Options) CheckAgent(architecture string, needed []string) error {
+	_, err := o.findAgent(architecture, needed)
+	return err
+}
+
 // findAgent returns the agent for one architecture among those that the cluster needs.
 func (o Options) findAgent(architecture string, needed []string) ([]byte, error) {
 	dirs := []string{o.ProgramDir}

@@ -71,9 +71,12 @@ func New(config aws.Config, name string, progress io.Writer) *Stack {
 const imageParameter = "/aws/service/debian/release/12/latest/amd64"
 
 // SuggestImage says how to find an amiId. It calls nothing.
-func (s *Stack) SuggestImage(context.Context) string {
+func (s *Stack) SuggestImage(context.Context) string { return ImageHint(s.config.Region) }
+
+// ImageHint is SuggestImage for a region.
+func ImageHint(region string) string {
 	return fmt.Sprintf("set it to the current Debian 12 image, which `aws ssm get-parameter --region %s --name %s "+
-		"--query Parameter.Value --output text` prints (for Graviton, end the name in arm64)", s.config.Region, imageParameter)
+		"--query Parameter.Value --output text` prints (for Graviton, end the name in arm64)", region, imageParameter)
 }
 
 func (s *Stack) notef(format string, args ...any) { fmt.Fprintf(s.progress, format+"\n", args...) }

@@ -1,0 +1,97 @@
+//go:build e2e
+
+package deploy_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/aws/aws-sdk-go-v2/service/kms"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/holdfast-k8s/holdfast/render/doctor"
+	"github.com/holdfast-k8s/holdfast/test/e2e/moto"
+	"github.com/holdfast-k8s/holdfast/test/internal/iam"
+)
+
+// examine returns the checks that did not pass, a line each, and requires that nothing is written.
+func (c checkout) examine(flags ...string) (status int, findings string) {
+	c.T.Helper()
+	var report doctor.Report
+	require.Empty(c.T, writes(c.calls(func() {
+		c.Unchanged(func() {
+			result := c.Run(append([]string{"doctor", "-o", "json"}, flags...)...)
+			status = result.Code
+			require.NoError(c.T, json.Unmarshal([]byte(result.Stdout), &report), result.Stderr)
+		})
+	})))
+	for _, check := range report.Checks {
+		if check.State != doctor.OK {
+			findings += fmt.Sprintf("%s %s: %s\n", check.Name, check.State, check.Detail)
+		}
+		assert.True(c.T, check.State != doctor.Failed || check.Remedy != "", "%s has no remedy", check.Name)
+	}
+	return status, findings
+}
+
+func TestDoctor(t *testing.T) {
+	c := newCheckout(t, onePool+"credentialDelivery: live\nexternalDNSName: k8s.example.com\n")
+	zone := c.aws.CreateHostedZone(t, "example.com")
+	c.Append("cluster.yaml", "hostedZoneId: "+zone+"\n")
+	status, findings := c.examine()
+	require.Empty(t, findings)
+	require.Zero(t, status)
+
+	keys := kms.NewFromConfig(c.aws.Config())
+	disabled := c.aws.CreateKey(t)
+	_, err := keys.DisableKey(t.Context(), &kms.DisableKeyInput{KeyId: &disabled})
+	require.NoError(t, err)
+	asymmetric, err := keys.CreateKey(t.Context(), &kms.CreateKeyInput{KeySpec: "ECC_NIST_P256", KeyUsage: "SIGN_VERIFY"})
+	require.NoError(t, err)
+	_, err = c.aws.s3.CreateBucket(t.Context(), &s3.CreateBucketInput{
+		Bucket: new("abroad"), CreateBucketConfiguration: &types.CreateBucketConfiguration{LocationConstraint: "eu-west-1"},
+	}, func(o *s3.Options) { o.Region = "eu-west-1" })
+	require.NoError(t, err)
+
+	const end = "credentialDelivery: live\n"
+	good := c.Read("cluster.yaml")
+	for _, fault := range []struct{ old, new, says string }{
+		{c.aws.key, disabled, "kmsKeyArn failed: .* is in the state Disabled"},
+		{c.aws.key, *asymmetric.KeyMetadata.Arn, "kmsKeyArn failed: .* has the spec ECC_NIST_P256"},
+		{c.aws.key, "arn:aws:kms:us-west-2:123456789012:alias/none", "kmsKeyArn failed: .* does not exist"},
+		{end, end + "rootCA: {kmsKeyArn: '" + c.aws.key + "'}\n", "rootCA.kmsKeyArn failed: .* is for ENCRYPT_DECRYPT"},
+		{end, end + "cloudformation: {roleARN: 'arn:aws:iam::210987654321:role/a'}\n", "account failed: .* another account"},
+		{bucket, "none", "s3URI failed: the bucket none does not exist"},
+		{bucket, "abroad", "s3URI failed: the bucket abroad is in eu-west-1"},
+		{"amiId: " + moto.Image + "\n", "", "amiId failed: cluster.yaml does not set it"},
+		{moto.Image, "ami-0123456789abcdef0", "amiId failed: this account has no image"},
+		{"{name: web,", "{name: web, instanceType: m9z.large,", "instanceType failed: us-west-2a does not offer m9z.large"},
+		{onePool, "etcd: {instanceType: t4g.medium}\ncontroller: {instanceType: t4g.medium}\n", "(?s)amiId failed: .* is x86_64.*agent failed: .*linux/arm64"},
+		{end, end + "availabilityZone: us-west-2h\n", "availabilityZones failed: this account has no zone us-west-2h"},
+		{end, end + "keyName: none\n", "keyName failed"},
+		{end, end + "vpc: {id: vpc-01234567}\nsubnets: [{id: subnet-01234567, availabilityZone: us-west-2a}]\n", "vpc failed: .*\nsubnets failed"},
+		{zone, "ZNONE", "hostedZoneId failed: this account has no hosted zone"},
+		{"k8s.example.com", "k8s.notexample.com", "hostedZoneId failed: .* cannot hold k8s.notexample.com"},
+	} {
+		c.Write("cluster.yaml", strings.Replace(good, fault.old, fault.new, 1))
+		status, findings = c.examine()
+		assert.Regexp(t, fault.says, findings)
+		assert.Equal(t, 2, status, findings)
+	}
+
+	c.Write("cluster.yaml", good)
+	c.aws.follow(rules{allows: func(request iam.Request) bool { return request.Action == "sts:GetCallerIdentity" }})
+	status, findings = c.examine()
+	assert.Regexp(t, `^(\w+ not checked: \w+:\w+ is denied\n){6}$`, findings)
+	assert.Zero(t, status)
+
+	c.aws.follow(rules{allows: func(iam.Request) bool { return false }})
+	status, findings = c.examine()
+	assert.Regexp(t, `^account failed: .*\n(\w+ not checked: there are no working credentials\n){6}$`, findings)
+	assert.Equal(t, 2, status)
+}
