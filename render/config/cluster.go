@@ -14,6 +14,8 @@ type Cluster struct {
 	S3URI       string `yaml:"s3URI" doc:"s3://bucket/prefix, where bundles and backups go. Needed to deploy."`
 	AMIID       string `yaml:"amiId" doc:"The nodes' image. Needed to deploy, and never looked up."`
 
+	Infrastructure string `yaml:"infrastructure" since:"2" doc:"stack: holdfast deploys with CloudFormation. own: you make the machines, from what update --export writes."`
+
 	TerminationProtection bool           `yaml:"terminationProtection" doc:"Have CloudFormation refuse to delete the stack."`
 	CloudFormation        CloudFormation `yaml:"cloudformation" doc:"How CloudFormation acts on the stack."`
 
@@ -22,6 +24,8 @@ type Cluster struct {
 	KMSKeyARN            string   `yaml:"kmsKeyArn" doc:"The KMS key or alias that wraps the keyring. Without it a local key does."`
 	AdditionalKMSKeyARNs []string `yaml:"additionalKmsKeyArns" doc:"More KMS keys, any of which opens the keyring."`
 	RecoveryRecipients   []string `yaml:"recoveryRecipients" doc:"Public keys (age1…) of offline age keys that open the keyring too."`
+
+	RootCA RootCA `yaml:"rootCA" doc:"A root in KMS that signs the cluster's CAs."`
 
 	KeyAlgorithm        string       `yaml:"keyAlgorithm" doc:"For new keys: ecdsa-p256, rsa-2048 or rsa-4096."`
 	TLSCADurationDays   int          `yaml:"tlsCADurationDays" doc:"How long a new CA lasts."`
@@ -41,6 +45,7 @@ type Cluster struct {
 	Software `yaml:",inline"`
 	Issuers  `yaml:",inline"`
 
+	PodNetwork     PodNetwork     `yaml:"podNetwork" since:"2" doc:"The flannel DaemonSet, which connects pods across nodes."`
 	Proxy          Proxy          `yaml:"proxy" since:"2" doc:"An HTTP proxy for what nodes fetch from outside the cluster."`
 	SessionManager SessionManager `yaml:"sessionManager" since:"2" doc:"A shell on the nodes through AWS Systems Manager, in place of SSH."`
 	AuditLog       AuditLog       `yaml:"auditLog" since:"2" doc:"A log of the API's requests, on each controller."`

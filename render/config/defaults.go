@@ -14,6 +14,7 @@ func (c *Cluster) setDefaults() {
 	c.TLSCertDurationDays = 365
 	c.TLSBootstrap = TLSBootstrap{Enabled: true, Mode: "static", TTL: 15 * time.Minute, MaxWait: 2 * time.Hour}
 	c.CredentialDelivery = DeliveryReplace
+	c.Infrastructure = InfrastructureStack
 	c.ClusterDomain = "cluster.local"
 	c.ServiceCIDR = "10.96.0.0/16"
 	c.Etcd = Etcd{Count: 1, DataVolume: Volume{Size: 30, Type: "gp3"}, Machine: defaultMachine()}

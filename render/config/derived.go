@@ -44,6 +44,7 @@ func (c *Cluster) CredentialSpec() credentials.Spec {
 		TemplateVersion: c.TemplateVersion,
 		Live:            c.Live(),
 		Snapshots:       c.Etcd.Snapshots.Enabled(),
+		Root:            credentials.Root(c.RootCA),
 	}
 	if c.KMSKeyARN != "" {
 		spec.Wrapping.KMSKeyARNs = append([]string{c.KMSKeyARN}, c.AdditionalKMSKeyARNs...)

@@ -45,7 +45,12 @@ func findField(fields []field, key string) (field, bool) {
 	return fields[i], true
 }
 
-// suggest names the key that a mistyped one was probably meant to be, or else the keys that there are.
+const (
+	longestWord = 64
+	fewKeys     = 6
+)
+
+// suggest names the key that a mistyped one was probably meant to be, or else the nearest ones.
 func suggest(key string, fields []field) string {
 	keys := make([]string, len(fields))
 	for i, f := range fields {
@@ -54,12 +59,23 @@ func suggest(key string, fields []field) string {
 	if best := nearest(key, keys); best != "" {
 		return fmt.Sprintf("; did you mean %s?", best)
 	}
-	return "; here you can set " + strings.Join(keys, ", ")
+	if len(keys) <= fewKeys {
+		return "; here you can set " + strings.Join(keys, ", ")
+	}
+	// A key that holds the word, or that the word holds, is nearer than any misspelling.
+	word := strings.ToLower(key[:min(len(key), longestWord)])
+	distance := func(known string) int {
+		if known = strings.ToLower(known); strings.Contains(known, word) || strings.Contains(word, known) {
+			return 0
+		}
+		return editDistance(word, known)
+	}
+	slices.SortStableFunc(keys, func(a, b string) int { return distance(a) - distance(b) })
+	return "; the nearest are " + strings.Join(keys[:3], ", ") + ", and `holdfast show schema` has them all"
 }
 
 // nearest returns the choice that word is probably a misspelling of, or "".
 func nearest(word string, choices []string) string {
-	const longestWord = 64
 	if len(word) > longestWord {
 		return ""
 	}

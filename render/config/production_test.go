@@ -30,6 +30,12 @@ func TestFaultsInProductionSettings(t *testing.T) {
 		"auditLog: {}\napiServerFlags: {audit-log-path: /a}":                                           "from auditLog",
 		pool("instanceType: m7i.large, instanceTypes: [m6i.large]"):                                    "keep one",
 		pool("instanceTypes: [m7i.large, m7g.large]"):                                                  "make two pools",
+		"infrastructure: terraform":                                                                    "must be",
+		"infrastructure: own\netcd: {snapshots: {}}":                                                   "needs holdfast's stack",
+		"infrastructure: own\n" + pool("drain: {}"):                                                    "nodePools[0].drain needs holdfast's stack",
+		"podNetwork: {image: 'a b'}":                                                                   "an image's name",
+		"rootCA: {certificate: text}":                                                                  "rootCA.kmsKeyArn is missing",
+		"rootCA: {kmsKeyArn: 'arn:aws:kms:us-west-2:123456789012:key/a', certificate: text}":           "holds no certificate",
 		pool("spot: {maxPrice: $0.10}"):                                                                "dollars an hour",
 		pool("spot: {onDemandPercentage: 101}"):                                                        "between 0 and 100",
 	} {
@@ -37,7 +43,7 @@ func TestFaultsInProductionSettings(t *testing.T) {
 		require.ErrorContains(t, err, says)
 		require.NotContains(t, err.Error(), "a-password")
 	}
-	for _, setting := range []string{issuer, "proxy: {}", "auditLog: {}", "sessionManager: {}", pool("spot: {}"), pool("instanceTypes: []")} {
+	for _, setting := range []string{issuer, "infrastructure: own", "podNetwork: {}", "proxy: {}", "auditLog: {}", "sessionManager: {}", pool("spot: {}"), pool("instanceTypes: []")} {
 		_, err := config.ParseVersion("cluster.yaml", []byte(minimal+setting), 1)
 		require.ErrorContains(t, err, "needs template version 2")
 	}

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"os"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -54,9 +53,18 @@ func TestTheSchemaTheParserAndTheManualAgreeOnEveryKey(t *testing.T) {
 			}
 		}
 	})
+}
 
-	// The parser lists the keys that it knows when it meets one that resembles none.
-	_, err = config.Parse("cluster.yaml", []byte(minimal+"zzzzzzzzzzzz: 1"))
-	_, known, _ := strings.Cut(err.Error(), "here you can set ")
-	require.ElementsMatch(t, slices.Collect(maps.Keys(root.Properties)), strings.Split(known, ", "))
+func TestAnUnknownKeyGetsTheNearestNames(t *testing.T) {
+	for setting, says := range map[string]string{
+		"kubernetesVerison: 1": "did you mean kubernetesVersion?",
+		"kmsKey: 1":            "did you mean kmsKeyArn?",
+		"subnetIdList: 1":      "the nearest are subnets, ",
+		"myProxySettings: 1":   "the nearest are proxy, ",
+		"vpc: {network: 1}":    "here you can set id",
+	} {
+		_, err := config.Parse("cluster.yaml", []byte(minimal+setting))
+		require.ErrorContains(t, err, says)
+		require.Less(t, len(err.Error()), 200)
+	}
 }

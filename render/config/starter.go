@@ -20,7 +20,8 @@ type Starter struct {
 	S3URI, KMSKeyARN, AMIID               string
 	ExternalDNSName, HostedZoneID         string
 	KeyName                               string
-	// Production asks for live delivery, three zones instead of AvailabilityZone, and termination protection.
+	// Production asks for live delivery, three zones instead of AvailabilityZone, termination protection, a pod network,
+	// drains and snapshots.
 	Production bool
 }
 

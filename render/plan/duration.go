@@ -47,5 +47,5 @@ func (p *Plan) duration() string {
 	if p.EstimatedMinutes == 0 {
 		return ""
 	}
-	return fmt.Sprintf(" About %d minutes, at %d a batch.", p.EstimatedMinutes, minutesPerBatch)
+	return fmt.Sprintf(" About %d minutes, if each batch takes %d.", p.EstimatedMinutes, minutesPerBatch)
 }

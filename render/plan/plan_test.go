@@ -210,7 +210,7 @@ keyring changed:
 held by no node:
   etcd-ca-key.pem edited, not sealed yet
 
-Nodes, at most: 5 replaced, 0 added, 0 removed. About 25 minutes, at 5 a batch.
+Nodes, at most: 5 replaced, 0 added, 0 removed. About 25 minutes, if each batch takes 5.
 `, text(t, p))
 
 	var comment strings.Builder

@@ -47,10 +47,10 @@ var effects = []effect{
 	{"sshAccessAllowedSourceCIDRs", "EtcdSecurityGroup ControllerSecurityGroup WorkerSecurityGroup", "securityGroupIngress"},
 	{"mirrors.etcd", "etcd", "files"},
 	{"serviceCIDR kubeProxy kubeDns oidc apiServerFlags controllerFlags kubeSchedulerFlags", "controller", "files"},
-	{"serviceAccountIssuer acceptedServiceAccountIssuers auditLog", "controller", "files"},
+	{"serviceAccountIssuer acceptedServiceAccountIssuers auditLog podNetwork", "controller", "files"},
 	{"kubernetesVersion containerd mirrors imageRepository kubeletFlags tlsBootstrap podCIDR dnsServiceIP clusterDomain",
 		"controller worker", "files"},
-	{"keyAlgorithm tlsCADurationDays tlsCertDurationDays recoveryRecipients authTokens customApiServerSettings " +
+	{"keyAlgorithm tlsCADurationDays tlsCertDurationDays recoveryRecipients rootCA authTokens customApiServerSettings " +
 		"externalDNSName hostedZoneId apiLoadBalancer vpc vpcCIDR terminationProtection cloudformation serviceAccountIssuerS3URI", "", ""},
 }
 

@@ -1,7 +1,6 @@
 package project
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,7 +8,6 @@ import (
 
 	"github.com/holdfast-k8s/holdfast/render/config"
 	"github.com/holdfast-k8s/holdfast/render/deploy"
-	"github.com/holdfast-k8s/holdfast/render/internal/layout"
 	"github.com/holdfast-k8s/holdfast/render/plan"
 )
 
@@ -29,6 +27,9 @@ type DeployRequest struct {
 	SkipWait bool
 	// Server is where to reach the API after a CA has been dropped, if not by the cluster's own name.
 	Server string
+
+	// rotating says that the deploy is a stage of RotateAndDeploy, whose caller says what to commit.
+	rotating bool
 }
 
 // Outcome says how far a deploy or a deletion got.
@@ -56,7 +57,7 @@ func (d Directory) Deploy(ctx context.Context, request DeployRequest) (outcome O
 			return err
 		}
 		dropsCA = p.dropsPublishedCA(update.Deployed())
-		if count := len(p.Credentials.Changes()) + len(p.workspace.queued); count > 0 {
+		if count := len(p.Credentials.Changes()) + len(p.workspace.queued); count > 0 && !request.rotating {
 			p.notef("Writing %d of the project's files, which were stale; commit them.", count)
 		}
 		return nil
@@ -173,34 +174,6 @@ func (p *Project) agree(update *deploy.Update, request DeployRequest) error {
 		return request.Confirm(p.Config, update)
 	}
 	return nil
-}
-
-// Export renders the project, and writes to exported/ what Deploy would upload. It refuses whatever Deploy refuses
-// without looking at AWS, with rendered/ in the place of the stack. Only CheckDeployable does not apply, since an export
-// also serves machines outside EC2.
-func (d Directory) Export(ctx context.Context, options deploy.Options) error {
-	return d.Edit(ctx, func(p *Project) error {
-		result, err := p.RenderStack(ctx, nil)
-		if err != nil {
-			return err
-		}
-		release, err := p.Release(result)
-		if err != nil {
-			return err
-		}
-		if !options.AllowBreaking {
-			err = p.checkBreaking(result)
-		}
-		if err := cmp.Or(err, release.Check(), result.CheckIssued()); err != nil {
-			return err
-		}
-		if roster := result.Rendering.Roster; roster != nil && !p.workspace.holds(RenderedDir+"/"+layout.Roster, roster) {
-			if err := p.Credentials.VerifyRoster(ctx); err != nil {
-				return err
-			}
-		}
-		return p.Export(result)
-	})
 }
 
 // DestroyRequest says how to delete a stack.

@@ -34,6 +34,8 @@ func (d Directory) Read(ctx context.Context, use func(*Project) error) error {
 	return use(p)
 }
 
+var errNoAWS = errors.New("this needs AWS, and the project was given no configuration for it")
+
 // errNothingToWrite ends a change successfully, without writing what it has queued.
 var errNothingToWrite = errors.New("nothing to write")
 
@@ -57,8 +59,11 @@ func (d Directory) Edit(ctx context.Context, change func(*Project) error) error 
 
 // stack returns the cluster's stack, without calling AWS.
 func (d Directory) stack(ctx context.Context, cluster *config.Cluster) (*deploy.Stack, error) {
+	if !cluster.HasStack() {
+		return nil, errors.New(config.FileName + " has infrastructure: own, so there is no stack; `holdfast update --export` writes what your tools deploy")
+	}
 	if d.AWS == nil {
-		return nil, errors.New("this needs AWS, and the project was given no configuration for it")
+		return nil, errNoAWS
 	}
 	awsConfig, err := d.AWS(ctx, cluster.Region)
 	if err != nil {

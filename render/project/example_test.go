@@ -41,5 +41,5 @@ func ExampleEdit() {
 	// etcd-0       unchanged
 	// controller   replace 1 node   tokens.csv added
 	//
-	// Nodes: 1 replaced, 0 added, 0 removed. About 5 minutes, at 5 a batch.
+	// Nodes: 1 replaced, 0 added, 0 removed. About 5 minutes, if each batch takes 5.
 }

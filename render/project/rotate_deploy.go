@@ -145,6 +145,7 @@ func (p *Project) checkContainedIn(deployed *deploy.Deployment) error {
 	// The keyring's ancestry vouches for the CAs, of which the two sides may share none by now.
 	ours.Trusted = nil
 	lacksOne := slices.ContainsFunc(slices.Collect(maps.Keys(ours.Secrets)), func(name string) bool { return has[name] == credentials.Version{} })
+	lacksOne = lacksOne || slices.ContainsFunc(p.Credentials.Requests(), func(ca string) bool { return !slices.Contains(theirs.Requests(), ca) })
 	if lacksOne || theirs.DescendsFrom(ours) != nil {
 		return errors.New("another checkout has begun a rotation, and this one has changes to credentials/ that it lacks; " +
 			"run this in a checkout without them, and make them again afterwards")

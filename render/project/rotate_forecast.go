@@ -41,6 +41,7 @@ func (f Forecast) Disrupted() []string {
 
 // forecast takes every step in memory. The project must not be committed afterwards.
 func (p *Project) forecast(ctx context.Context, request RotateRequest, deployed plan.Rendering, f *Forecast) error {
+	p.Credentials.Rehearse()
 	now, err := p.Preview()
 	if err != nil {
 		return err
@@ -93,6 +94,7 @@ func (p *Project) warnOfLoneServers(f Forecast) {
 func (d Directory) agreeToRotate(request RotateDeployRequest, f Forecast) (DeployRequest, error) {
 	each := request.Deploy
 	each.Modify, each.Create, each.SkipWait, each.Confirm, each.Server = true, false, false, nil, request.Server
+	each.rotating = true
 	disrupted := f.Disrupted()
 	if each.Gated {
 		for _, name := range disrupted {

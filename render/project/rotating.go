@@ -145,7 +145,7 @@ func (d Directory) runningRendering(ctx context.Context, p *Project, noStack boo
 
 // mayBeDeployed is false for a project that lacks what every deploy needs.
 func (p *Project) mayBeDeployed() bool {
-	return len(p.Credentials.Keyring().KMSKeyARNs()) > 0 && p.Config.S3URI != ""
+	return p.Config.HasStack() && len(p.Credentials.Keyring().KMSKeyARNs()) > 0 && p.Config.S3URI != ""
 }
 
 // deployed reports whether the cluster is known to have a stack. If it has one all the same, as in another account,

@@ -18,6 +18,8 @@ type (
 		Cluster
 		CredentialDelivery string
 		EBSKMSKeyARN       string
+		Infrastructure     string
+		PodNetwork         PodNetwork
 
 		ServiceAccountIssuer          string
 		AcceptedServiceAccountIssuers []string
@@ -34,6 +36,10 @@ type (
 		Agent, Snapshots                   bool
 		PointerName, Pointer               string
 		AgentPrefix, StatusPrefix, TurnKey string
+	}
+	PodNetwork struct {
+		Enabled bool
+		Image   string
 	}
 	Proxy struct {
 		URL    string

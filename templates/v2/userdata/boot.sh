@@ -1,12 +1,13 @@
 #!/bin/bash
 # Takes a new instance to a working node and reports the outcome. Later boots do not run it, and need no AWS service.
-# The template sets REGION, STACK and RESOURCE.
+# The template sets REGION, RESOURCE and STACK, which is empty if no stack awaits the node.
 set -euo pipefail
 export AWS_DEFAULT_REGION=$REGION
 instance=$(</var/lib/cloud/data/instance-id)
 
 signal() {
   local answer
+  [[ $STACK ]] || return 0
   answer=$(AWS_MAX_ATTEMPTS=8 aws cloudformation signal-resource --stack-name "$STACK" \
     --logical-resource-id "$RESOURCE" --unique-id "$instance" --status "$1" 2>&1) && return
   echo "signalling $1: $answer"
@@ -42,5 +43,5 @@ cd /opt/holdfast/bin
 trap - EXIT
 sync
 install -D /dev/null /var/lib/holdfast/booted
-[[ ! -e await-balancer ]] || ./await-balancer
+[[ ! $STACK || ! -e await-balancer ]] || ./await-balancer
 signal SUCCESS

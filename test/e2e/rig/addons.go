@@ -14,13 +14,18 @@ func (r *Rig) withLibc(patterns ...string) map[string][]byte {
 	return files
 }
 
-// AddKubeProxyImage builds kube-proxy's image from the real program, under the name that its manifest asks for.
-func (r *Rig) AddKubeProxyImage() {
-	r.t.Helper()
+func (r *Rig) withIPTables() map[string][]byte {
 	files := r.withLibc("/usr/sbin/xtables-nft-multi", libDir+"xtables/*", libDir+"libxtables.so.12", libDir+"libmnl.so.0", libDir+"libnftnl.so.11")
 	for _, name := range []string{"iptables", "iptables-save", "iptables-restore"} {
 		files["/usr/sbin/"+name] = files["/usr/sbin/xtables-nft-multi"]
 	}
+	return files
+}
+
+// AddKubeProxyImage builds kube-proxy's image from the real program, under the name that its manifest asks for.
+func (r *Rig) AddKubeProxyImage() {
+	r.t.Helper()
+	files := r.withIPTables()
 	files["/usr/local/bin/kube-proxy"] = r.Program("kube-proxy")
 	r.AddImage("registry.k8s.io/kube-proxy:"+r.Config().KubernetesVersion, files)
 }
@@ -31,4 +36,13 @@ func (r *Rig) AddCoreDNSImage() {
 	files := r.withLibc()
 	files["/coredns"] = r.Program("coredns")
 	r.AddImage("registry.k8s.io/coredns/coredns:"+r.Config().KubeDNS.Version, files, "/coredns")
+}
+
+// AddFlannelImage does the same for flannel. Its published image has busybox's shell too.
+func (r *Rig) AddFlannelImage() {
+	r.t.Helper()
+	files := r.withIPTables()
+	files["/bin/sh"] = r.ImageFiles("/bin/busybox")["/bin/busybox"]
+	files["/opt/bin/flanneld"] = r.Program("flanneld")
+	r.AddImage(r.Config().PodNetwork.Image, files)
 }

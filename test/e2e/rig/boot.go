@@ -63,6 +63,29 @@ func (r *Rig) BootMachine(name, userData string, options BootOptions) *Node {
 	return node
 }
 
+// BootFromLaunchTemplate boots an instance that is in no stack, from a launch template and with the IAM role of the same
+// name, and waits for its user data. An etcd member gets the first member's address, and the balancer takes a controller on.
+func (r *Rig) BootFromLaunchTemplate(name, role string) *Node {
+	r.t.Helper()
+	var found struct {
+		ID string `xml:"launchTemplates>item>launchTemplateId"`
+	}
+	r.query(&found, "ec2", "DescribeLaunchTemplates", "LaunchTemplateName.1", name)
+	userData, err := r.latestUserData(found.ID)
+	require.NoError(r.t, err)
+	node := &Node{ID: fmt.Sprintf("i-%017x", r.launched), group: group{name: name, role: role}}
+	node.group.roleID, node.group.policy, err = r.readRole(name)
+	require.NoError(r.t, err)
+	switch role {
+	case "etcd":
+		node.host = firstEtcdHost
+	case "controller":
+		node.group.targetGroup = &targetGroup{6443, "HTTPS", "/readyz", 5, 5, 2, 2}
+	}
+	r.launch(node, userData).WaitForCloudInit()
+	return node
+}
+
 // BootAll boots every instance that has not booted yet, in the stack's order: etcd member by member, then the
 // controllers, then the pools.
 func (r *Rig) BootAll() {
@@ -133,7 +156,7 @@ func (r *Rig) launch(node *Node, userData string) *Node {
 		"/etc/machine-id": fmt.Sprintf("%x\n", machineID),
 		"/etc/hosts":      r.hosts() + fmt.Sprintf("%s ip-10-77-0-%d\n", node.Address, node.host),
 	}
-	if !node.options.NoCNI {
+	if !node.options.NoCNI && !r.OwnPodNetwork {
 		files["/etc/cni/net.d/10-rig.conflist"] = podNetwork(node.host)
 	}
 	maps.Copy(files, node.options.Files)

@@ -89,7 +89,7 @@ func (r *Rig) serveNode(w http.ResponseWriter, c *call, node *Node) {
 		c.refuse(w, http.StatusServiceUnavailable, "ServiceUnavailable", "the rig has taken "+c.action+" down")
 	case throttled:
 		c.throttle(w)
-	case node.Group == "":
+	case node.group.roleID == "":
 		send(w, r.askMoto(c))
 	default:
 		r.serveInstance(w, c, node)
@@ -98,7 +98,10 @@ func (r *Rig) serveNode(w http.ResponseWriter, c *call, node *Node) {
 
 // serveInstance holds a call against the policy that the instance's role has now.
 func (r *Rig) serveInstance(w http.ResponseWriter, c *call, node *Node) {
-	g, err := r.tryGroup(node.Group)
+	g, err := node.group, error(nil)
+	if node.Group != "" {
+		g, err = r.tryGroup(node.Group)
+	}
 	if err != nil {
 		c.deny(w, err.Error())
 		return

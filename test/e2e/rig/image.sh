@@ -6,6 +6,7 @@
 #   debian/   those packages as a repository, for nodes that boot from stock/
 #   etcd/     the release that cluster.yaml defaults to, built from source since no package has it
 #   coredns/  CoreDNS, from which a test makes the add-on's container image
+#   flannel/  the same for flannel, built from source
 set -euo pipefail
 
 suite=bookworm
@@ -59,6 +60,14 @@ build_etcd() (
 	cp go.sum "$images/etcd"
 )
 
+# Unoptimised, the Kubernetes libraries compile in half the time.
+build_flannel() (
+	cd "$(dirname "$0")/flannel"
+	cmp --silent go.sum "$images/flannel/go.sum" && return
+	go build -gcflags='k8s.io/...=-N -l' -ldflags='-s -w' -o "$images/flannel/flanneld" github.com/flannel-io/flannel
+	cp go.sum "$images/flannel"
+)
+
 if ((EUID != 0)); then
 	echo "the end-to-end tests boot containers, which needs root" >&2
 	exit 1
@@ -70,6 +79,7 @@ mkdir -p "$cache"
 	install_host_packages
 	[[ $(cat "$images/recipe" 2>/dev/null) == "$recipe" ]] || build
 	build_etcd
+	build_flannel
 	[[ -x $images/coredns/bin/coredns ]] ||
 		micromamba create --yes --quiet --prefix "$images/coredns" --override-channels -c conda-forge coredns=1.8.4
 } 9>"$images.lock" >&2

@@ -55,8 +55,8 @@ func (r *Rig) ImageFiles(patterns ...string) map[string][]byte {
 func (r *Rig) Program(name string) []byte {
 	r.t.Helper()
 	path := filepath.Join(r.host.tools, name)
-	if name == "coredns" {
-		path = filepath.Join(r.host.images, "coredns/bin/coredns")
+	if own, ok := map[string]string{"coredns": "coredns/bin/coredns", "flanneld": "flannel/flanneld"}[name]; ok {
+		path = filepath.Join(r.host.images, own)
 	}
 	content, err := os.ReadFile(path)
 	require.NoError(r.t, err)

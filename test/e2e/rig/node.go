@@ -282,7 +282,7 @@ func (n *Node) report() {
 	if n.inService.Load() {
 		lines = "30"
 	}
-	journal, err := n.Try(`journalctl --quiet --lines 60 --unit holdfast-boot; echo ...; journalctl --lines "$1"`, lines)
+	journal, err := n.Try(`journalctl --quiet --lines 60 --unit holdfast-boot --unit holdfast-agent; echo ...; journalctl --lines "$1"`, lines)
 	if err != nil {
 		console, _ := os.ReadFile(filepath.Join(n.dir, "console"))
 		journal = fmt.Sprintf("%v\nconsole:\n%s", err, console)

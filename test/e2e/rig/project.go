@@ -97,6 +97,7 @@ func (r *Rig) Command(program string, args ...string) *exec.Cmd {
 	cmd := r.network.command(append([]string{"unshare", "--mount", "sh", "-c", script, hosts, program}, args...)...)
 	cmd.Dir = r.Dir
 	cmd.Env = append(awsEnvironment(), "HOME="+filepath.Join(r.work, "home"),
+		"AWS_CA_BUNDLE="+filepath.Join(r.work, "sandbox", caBundle),
 		"PATH="+filepath.Dir(harness.Binary())+":"+os.Getenv("PATH"))
 	return cmd
 }

@@ -32,8 +32,12 @@ const (
 // patience bounds every wait. It is meant for a busy machine; an idle one needs seconds.
 const patience = 5 * time.Minute
 
+const caBundle = "etc/ssl/certs/ca-certificates.crt"
+
 // Rig is one cluster's surroundings.
 type Rig struct {
+	// OwnPodNetwork has every node boot as with NoCNI.
+	OwnPodNetwork bool
 	// Dir is the project's directory, empty at first. Commands run in it.
 	Dir string
 	// KMSKeyARN is a key that moto has.
@@ -76,18 +80,7 @@ type Rig struct {
 // It first waits until few enough other rigs are running.
 func New(t testing.TB) *Rig {
 	t.Helper()
-	return newRig(t, 1)
-}
-
-// NewAlone is New for a test that is large or measures time. No other rig runs beside it.
-func NewAlone(t testing.TB) *Rig {
-	t.Helper()
-	return newRig(t, slots())
-}
-
-func newRig(t testing.TB, slots int) *Rig {
-	t.Helper()
-	takeSlots(t, slots)
+	takeSlot(t)
 	host, err := prepareHost()
 	require.NoError(t, err)
 	// t.TempDir's names may hold the commas and colons that separate an overlay's options.
@@ -156,7 +149,7 @@ func (r *Rig) buildSandbox(ca []byte) {
 	r.t.Helper()
 	sandbox := filepath.Join(r.work, "sandbox")
 	require.NoError(r.t, os.CopyFS(sandbox, os.DirFS(filepath.Join(r.host.source, "sandbox"))))
-	for _, path := range []string{"etc/ssl/certs/ca-certificates.crt", "usr/local/share/ca-certificates/rig.crt"} {
+	for _, path := range []string{caBundle, "usr/local/share/ca-certificates/rig.crt"} {
 		require.NoError(r.t, writeFile(filepath.Join(sandbox, path), ca, 0o644))
 	}
 	r.addPodImage()

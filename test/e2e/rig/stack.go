@@ -105,3 +105,12 @@ func (r *Rig) retire(node *Node) {
 			"InstanceId", node.ID, "ShouldDecrementDesiredCapacity", "false")
 	}
 }
+
+// NewHostedZone makes a public zone in Route 53, and returns its ID.
+func (r *Rig) NewHostedZone(domain string) string {
+	r.t.Helper()
+	return r.moto.CreateHostedZone(r.t, domain)
+}
+
+// Tools returns the directory that test/tools.sh prints.
+func (r *Rig) Tools() string { return r.host.tools }

@@ -37,7 +37,9 @@ func (r *Rig) volumeOf(g group) *volume {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.volumes[id] == nil {
-		file := filepath.Join(r.work, id)
+		// In memory, so that other work on the disk cannot hold up etcd's fsync.
+		file := filepath.Join("/dev/shm", filepath.Base(r.work)+"-"+id)
+		r.t.Cleanup(func() { require.NoError(r.t, os.Remove(file)) })
 		require.NoError(r.t, os.WriteFile(file, nil, 0o600))
 		require.NoError(r.t, os.Truncate(file, volumeSize))
 		r.volumes[id] = &volume{id: id, file: file}

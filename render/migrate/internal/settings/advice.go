@@ -26,7 +26,7 @@ var advice = []struct {
 	{ending(`\w+Image|\w+ImageRepo|awsCliTag`), "holdfast does not run this image; for a registry or mirror of your own, set imageRepository and mirrors"},
 
 	// The pod network and DNS.
-	{ending(`useCalico|networking\.selfHosting`), "holdfast installs no pod network, and with flannel alone every NetworkPolicy is silently ignored; " +
+	{ending(`useCalico|networking\.selfHosting`), "holdfast's podNetwork is flannel, and with flannel alone every NetworkPolicy is silently ignored; " +
 		"install Canal, Calico or Cilium if you have any"},
 	{ending(`networking\.amazonVPC`), "holdfast installs no pod network; deploy the VPC CNI, and attach its policy with iam.role.managedPolicies"},
 	{ending(`networking\.\w+Config`), "holdfast installs no pod network; make this change in the manifest of the one that you install"},

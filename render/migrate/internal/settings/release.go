@@ -36,10 +36,10 @@ func (t *translator) warnOfDefaults() {
 	switch {
 	case !unsaid("kubernetes.networking.selfHosting.type") || t.root.at("kubernetes.networking.amazonVPC.enabled").isTrue() || t.root.at("useCalico").isTrue():
 	case late:
-		t.warnf(true, "kube-aws's last releases ran Canal by default, which enforces NetworkPolicies. holdfast installs no pod network, and "+
+		t.warnf(true, "kube-aws's last releases ran Canal by default, which enforces NetworkPolicies. holdfast's podNetwork is flannel, and "+
 			"with flannel alone every NetworkPolicy is silently ignored. Install Canal, Calico or Cilium.")
 	default:
-		t.warnf(false, "kube-aws ran flannel. holdfast installs no pod network, so no node is Ready until you install one.")
+		t.warnf(false, "kube-aws ran flannel. Set podNetwork: {enabled: true} to have it again; no node is Ready without a pod network.")
 	}
 	if late && unsaid("experimental.admission.podSecurityPolicy") {
 		t.warnf(true, "kube-aws's last releases always enforced PodSecurityPolicy, which Kubernetes has removed. Whoever may create a pod "+

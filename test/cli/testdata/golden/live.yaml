@@ -17,3 +17,4 @@ worker:
         - {path: /etc/app/key, credential: app-key, restartUnits: [app, app-reload.target]}
 oidc: {issuerUrl: "https://id.example.com", clientId: kubernetes, usernameClaim: email, groupsClaim: groups}
 apiServerFlags: {anonymous-auth: "false", oidc-groups-prefix: "id:"}
+podNetwork: {enabled: true}

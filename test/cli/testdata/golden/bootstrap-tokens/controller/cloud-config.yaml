@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://bucket/prefix/demo/bundles/controller/96b340c1b2df2f453d558c8424e69c96cb8b8a8b353b8e11482238f94cec03ec.tar'
+   BUNDLE_URL='s3://bucket/prefix/demo/bundles/controller/1169e4bfeeac6620a200947686d9806540d917385449b45d22a8d8feb1b1ba0d.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='96b340c1b2df2f453d558c8424e69c96cb8b8a8b353b8e11482238f94cec03ec'
+   MANIFEST_SHA256='1169e4bfeeac6620a200947686d9806540d917385449b45d22a8d8feb1b1ba0d'
    REGION='us-west-2'
    ROLE='controller'
    set -euo pipefail
@@ -106,6 +106,7 @@ write_files:
    instance=$(</var/lib/cloud/data/instance-id)
    signal() {
    local answer
+   [[ $STACK ]] || return 0
    answer=$(AWS_MAX_ATTEMPTS=8 aws cloudformation signal-resource --stack-name "$STACK" \
    --logical-resource-id "$RESOURCE" --unique-id "$instance" --status "$1" 2>&1) && return
    echo "signalling $1: $answer"
@@ -125,12 +126,14 @@ write_files:
    cd /opt/holdfast/bin
    ./install-packages age=age aws=awscli
    ./install-credentials
+   [[ ! -e install-session-manager ]] || timeout 2m systemctl enable --now holdfast-session-manager ||
+   echo "Session Manager is not there yet; see the journal of holdfast-session-manager"
    [[ ! -e start-agent ]] || ./start-agent
    ./start-node
    trap - EXIT
    sync
    install -D /dev/null /var/lib/holdfast/booted
-   [[ ! -e await-balancer ]] || ./await-balancer
+   [[ ! $STACK || ! -e await-balancer ]] || ./await-balancer
    signal SUCCESS
 - path: /etc/systemd/system/holdfast-boot.service
   content: |

@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://bucket/demo/bundles/controller/dd5683113e5192ee10751b80b486a293df4cfdd67c3ba9a0f52d4803b2cfbc18.tar'
+   BUNDLE_URL='s3://bucket/demo/bundles/controller/676f940d6966b08307f249b801d0c7dbfe5b000aa253bb9127142d1d7af0f870.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='dd5683113e5192ee10751b80b486a293df4cfdd67c3ba9a0f52d4803b2cfbc18'
+   MANIFEST_SHA256='676f940d6966b08307f249b801d0c7dbfe5b000aa253bb9127142d1d7af0f870'
    REGION='us-west-2'
    ROLE='controller'
    set -euo pipefail
@@ -106,6 +106,7 @@ write_files:
    instance=$(</var/lib/cloud/data/instance-id)
    signal() {
    local answer
+   [[ $STACK ]] || return 0
    answer=$(AWS_MAX_ATTEMPTS=8 aws cloudformation signal-resource --stack-name "$STACK" \
    --logical-resource-id "$RESOURCE" --unique-id "$instance" --status "$1" 2>&1) && return
    echo "signalling $1: $answer"
@@ -125,12 +126,14 @@ write_files:
    cd /opt/holdfast/bin
    ./install-packages age=age aws=awscli
    ./install-credentials
+   [[ ! -e install-session-manager ]] || timeout 2m systemctl enable --now holdfast-session-manager ||
+   echo "Session Manager is not there yet; see the journal of holdfast-session-manager"
    [[ ! -e start-agent ]] || ./start-agent
    ./start-node
    trap - EXIT
    sync
    install -D /dev/null /var/lib/holdfast/booted
-   [[ ! -e await-balancer ]] || ./await-balancer
+   [[ ! $STACK || ! -e await-balancer ]] || ./await-balancer
    signal SUCCESS
 - path: /etc/systemd/system/holdfast-boot.service
   content: |

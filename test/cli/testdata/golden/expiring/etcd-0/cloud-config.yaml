@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://bucket/demo/bundles/etcd-0/925465ae7456cbb9ecf16148740dae0f60391200a541a136eda45fa0bf4978ed.tar'
+   BUNDLE_URL='s3://bucket/demo/bundles/etcd-0/4a7d0b43d10bfd54597c1925d74584ee0f277f06add03bce2fa95248f840adcb.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='925465ae7456cbb9ecf16148740dae0f60391200a541a136eda45fa0bf4978ed'
+   MANIFEST_SHA256='4a7d0b43d10bfd54597c1925d74584ee0f277f06add03bce2fa95248f840adcb'
    REGION='us-west-2'
    ROLE='etcd'
    set -euo pipefail
@@ -106,6 +106,7 @@ write_files:
    instance=$(</var/lib/cloud/data/instance-id)
    signal() {
    local answer
+   [[ $STACK ]] || return 0
    answer=$(AWS_MAX_ATTEMPTS=8 aws cloudformation signal-resource --stack-name "$STACK" \
    --logical-resource-id "$RESOURCE" --unique-id "$instance" --status "$1" 2>&1) && return
    echo "signalling $1: $answer"
@@ -125,12 +126,14 @@ write_files:
    cd /opt/holdfast/bin
    ./install-packages age=age aws=awscli
    ./install-credentials
+   [[ ! -e install-session-manager ]] || timeout 2m systemctl enable --now holdfast-session-manager ||
+   echo "Session Manager is not there yet; see the journal of holdfast-session-manager"
    [[ ! -e start-agent ]] || ./start-agent
    ./start-node
    trap - EXIT
    sync
    install -D /dev/null /var/lib/holdfast/booted
-   [[ ! -e await-balancer ]] || ./await-balancer
+   [[ ! $STACK || ! -e await-balancer ]] || ./await-balancer
    signal SUCCESS
 - path: /etc/systemd/system/holdfast-boot.service
   content: |

@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://assets/clusters/demo/bundles/controller/0d86ca3a9ecaa8f1b66ac4f1eb77017acda3ef1674c66b816b2834fd44f9c641.tar'
+   BUNDLE_URL='s3://assets/clusters/demo/bundles/controller/4f0da905e2006de3e99c365fb795006966b5ee6514edccb9f36187e7c052bbaa.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='0d86ca3a9ecaa8f1b66ac4f1eb77017acda3ef1674c66b816b2834fd44f9c641'
+   MANIFEST_SHA256='4f0da905e2006de3e99c365fb795006966b5ee6514edccb9f36187e7c052bbaa'
    REGION='us-west-2'
    ROLE='controller'
    set -euo pipefail
@@ -106,6 +106,7 @@ write_files:
    instance=$(</var/lib/cloud/data/instance-id)
    signal() {
    local answer
+   [[ $STACK ]] || return 0
    answer=$(AWS_MAX_ATTEMPTS=8 aws cloudformation signal-resource --stack-name "$STACK" \
    --logical-resource-id "$RESOURCE" --unique-id "$instance" --status "$1" 2>&1) && return
    echo "signalling $1: $answer"
@@ -125,12 +126,14 @@ write_files:
    cd /opt/holdfast/bin
    ./install-packages age=age aws=awscli
    ./install-credentials
+   [[ ! -e install-session-manager ]] || timeout 2m systemctl enable --now holdfast-session-manager ||
+   echo "Session Manager is not there yet; see the journal of holdfast-session-manager"
    [[ ! -e start-agent ]] || ./start-agent
    ./start-node
    trap - EXIT
    sync
    install -D /dev/null /var/lib/holdfast/booted
-   [[ ! -e await-balancer ]] || ./await-balancer
+   [[ ! $STACK || ! -e await-balancer ]] || ./await-balancer
    signal SUCCESS
 - path: /etc/systemd/system/holdfast-boot.service
   content: |

@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://bucket/prefix/demo/bundles/controller/bae060b1ad3e11f6f8d7b3c2ef8f7d60dac19530d92a266a6117160e0c52e594.tar'
+   BUNDLE_URL='s3://bucket/prefix/demo/bundles/controller/32746a29fac3b18eeec194f04f5e638cea60cc458771c39284812290db5d9467.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='bae060b1ad3e11f6f8d7b3c2ef8f7d60dac19530d92a266a6117160e0c52e594'
+   MANIFEST_SHA256='32746a29fac3b18eeec194f04f5e638cea60cc458771c39284812290db5d9467'
    REGION='us-west-2'
    ROLE='controller'
    set -euo pipefail
@@ -106,6 +106,7 @@ write_files:
    instance=$(</var/lib/cloud/data/instance-id)
    signal() {
    local answer
+   [[ $STACK ]] || return 0
    answer=$(AWS_MAX_ATTEMPTS=8 aws cloudformation signal-resource --stack-name "$STACK" \
    --logical-resource-id "$RESOURCE" --unique-id "$instance" --status "$1" 2>&1) && return
    echo "signalling $1: $answer"
@@ -125,12 +126,14 @@ write_files:
    cd /opt/holdfast/bin
    ./install-packages age=age aws=awscli
    ./install-credentials
+   [[ ! -e install-session-manager ]] || timeout 2m systemctl enable --now holdfast-session-manager ||
+   echo "Session Manager is not there yet; see the journal of holdfast-session-manager"
    [[ ! -e start-agent ]] || ./start-agent
    ./start-node
    trap - EXIT
    sync
    install -D /dev/null /var/lib/holdfast/booted
-   [[ ! -e await-balancer ]] || ./await-balancer
+   [[ ! $STACK || ! -e await-balancer ]] || ./await-balancer
    signal SUCCESS
 - path: /etc/systemd/system/holdfast-boot.service
   content: |

@@ -106,6 +106,7 @@ write_files:
    instance=$(</var/lib/cloud/data/instance-id)
    signal() {
    local answer
+   [[ $STACK ]] || return 0
    answer=$(AWS_MAX_ATTEMPTS=8 aws cloudformation signal-resource --stack-name "$STACK" \
    --logical-resource-id "$RESOURCE" --unique-id "$instance" --status "$1" 2>&1) && return
    echo "signalling $1: $answer"
@@ -125,12 +126,14 @@ write_files:
    cd /opt/holdfast/bin
    ./install-packages age=age aws=awscli
    ./install-credentials
+   [[ ! -e install-session-manager ]] || timeout 2m systemctl enable --now holdfast-session-manager ||
+   echo "Session Manager is not there yet; see the journal of holdfast-session-manager"
    [[ ! -e start-agent ]] || ./start-agent
    ./start-node
    trap - EXIT
    sync
    install -D /dev/null /var/lib/holdfast/booted
-   [[ ! -e await-balancer ]] || ./await-balancer
+   [[ ! $STACK || ! -e await-balancer ]] || ./await-balancer
    signal SUCCESS
 - path: /etc/systemd/system/holdfast-boot.service
   content: |

@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://bucket/prefix/demo/bundles/controller/b34937566a6fa614b1551ca9335f905102c30e2900d64fbd48efcfff93f1b04f.tar'
+   BUNDLE_URL='s3://bucket/prefix/demo/bundles/controller/1f3664636ce73f66e13405d66386317b12e8b7844ac74a1840cb4a7595146166.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='b34937566a6fa614b1551ca9335f905102c30e2900d64fbd48efcfff93f1b04f'
+   MANIFEST_SHA256='1f3664636ce73f66e13405d66386317b12e8b7844ac74a1840cb4a7595146166'
    REGION='us-west-2'
    ROLE='controller'
    set -euo pipefail
@@ -106,6 +106,7 @@ write_files:
    instance=$(</var/lib/cloud/data/instance-id)
    signal() {
    local answer
+   [[ $STACK ]] || return 0
    answer=$(AWS_MAX_ATTEMPTS=8 aws cloudformation signal-resource --stack-name "$STACK" \
    --logical-resource-id "$RESOURCE" --unique-id "$instance" --status "$1" 2>&1) && return
    echo "signalling $1: $answer"
@@ -125,12 +126,14 @@ write_files:
    cd /opt/holdfast/bin
    ./install-packages age=age aws=awscli
    ./install-credentials
+   [[ ! -e install-session-manager ]] || timeout 2m systemctl enable --now holdfast-session-manager ||
+   echo "Session Manager is not there yet; see the journal of holdfast-session-manager"
    [[ ! -e start-agent ]] || ./start-agent
    ./start-node
    trap - EXIT
    sync
    install -D /dev/null /var/lib/holdfast/booted
-   [[ ! -e await-balancer ]] || ./await-balancer
+   [[ ! $STACK || ! -e await-balancer ]] || ./await-balancer
    signal SUCCESS
 - path: /etc/systemd/system/holdfast-boot.service
   content: |

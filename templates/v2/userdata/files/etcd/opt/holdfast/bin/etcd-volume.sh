@@ -70,6 +70,13 @@ format_if_new() {
   fi
 }
 
+# With no stack, the data is on whatever the machine has at this path.
+if [[ ! $STACK ]]; then
+  mkdir -p /var/lib/etcd
+  [[ ${1:-} != mount ]] || mountpoint --quiet /var/lib/etcd || mount --bind /var/lib/etcd /var/lib/etcd
+  exit
+fi
+
 case ${1:-} in
 attach)
   /opt/holdfast/bin/etcd-interface

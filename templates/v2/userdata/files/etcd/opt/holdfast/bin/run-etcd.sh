@@ -2,7 +2,8 @@
 # Usage: run-etcd FLAGS...
 # Starts etcd. A member with no data first waits until it can join the others, which it does under a new ID if it has
 # run before: under the old one it would have forgotten its votes. It founds a cluster only while the stack is being
-# created, since an empty cluster in place of a lost one would have the kubelets stop every pod.
+# created, since an empty cluster in place of a lost one would have the kubelets stop every pod. With no stack, it founds
+# one at its first boot, unless the others have a quorum.
 # shellcheck source=/dev/null
 set -euo pipefail
 source /opt/holdfast/lib/common
@@ -15,9 +16,7 @@ peer_url=https://$MEMBER_HOST:2380
 # etcd inherits the lock, which keeps the agent from moving its data.
 exec 9>"$volume/lock"
 flock 9
-if compgen -G "$volume/data/member/wal/*.wal" >/dev/null || [[ -e /run/holdfast-new-cluster ]]; then
-  exec /usr/local/bin/etcd "$@"
-fi
+! compgen -G "$volume/data/member/wal/*.wal" >/dev/null || exec /usr/local/bin/etcd "$@"
 
 # Usage: ask HOST ARGUMENTS...
 ask() {
@@ -57,5 +56,8 @@ enrol() {
   awk -F', ' '{ split($4, part, /[\/.]/); printf "%s%s=%s", (NR > 1 ? "," : ""), part[3], $4 }' <<<"$members" >$volume/joining
 }
 
+if [[ -e /run/holdfast-new-cluster ]] && { [[ $STACK ]] || ! find_quorum >/dev/null; }; then
+  exec /usr/local/bin/etcd "$@"
+fi
 wait_for "the other members to take this one in" enrol
 exec /usr/local/bin/etcd "$@" --initial-cluster-state=existing --initial-cluster="$(<$volume/joining)"

@@ -11,6 +11,8 @@ new_cluster=/run/holdfast-new-cluster
 # The stack's creation ends only after a controller has used etcd, so until then there is no data to lose.
 note_new_cluster() {
   local status
+  # With no stack to ask, run-etcd asks the other members.
+  [[ $STACK ]] || { touch $new_cluster; return; }
   status=$(aws cloudformation describe-stacks --stack-name "$STACK" --query 'Stacks[0].StackStatus' --output text) || return
   [[ $status != CREATE_IN_PROGRESS ]] || touch $new_cluster
 }
