@@ -63,10 +63,12 @@ func (a *app) authTokenAddCommand() *cobra.Command {
 
 func (a *app) authTokenRevokeCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:     "revoke USER",
-		Short:   "Remove a user's tokens",
-		Example: "  holdfast auth-token revoke alice && holdfast update",
-		Args:    cobra.ExactArgs(1),
+		Use:               "revoke USER",
+		Short:             "Remove a user's tokens",
+		Example:           "  holdfast auth-token revoke alice && holdfast update",
+		SuggestFor:        []string{"rm", "remove", "delete"},
+		ValidArgsFunction: a.completion(userNames),
+		Args:              cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			err := a.editing(cmd.Context(), func(p *project.Project) error {
 				return p.Credentials.RevokeTokens(cmd.Context(), args[0])
@@ -148,11 +150,12 @@ func (a *app) noteUnsealed(p *project.Project, name string) {
 func (a *app) authTokenRotateCommand() *cobra.Command {
 	var ttl time.Duration
 	cmd := &cobra.Command{
-		Use:     "rotate USER",
-		Short:   "Replace a user's token, and print the new one alone on stdout",
-		Long:    "Replaces a user's token, and prints the new one alone on stdout. The uid, the groups and any expiry stay.",
-		Example: "  holdfast auth-token rotate alice > alice.token && holdfast update",
-		Args:    cobra.ExactArgs(1),
+		Use:               "rotate USER",
+		Short:             "Replace a user's token, and print the new one alone on stdout",
+		Long:              "Replaces a user's token, and prints the new one alone on stdout. The uid, the groups and any expiry stay.",
+		Example:           "  holdfast auth-token rotate alice > alice.token && holdfast update",
+		ValidArgsFunction: a.completion(userNames),
+		Args:              cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var row tokens.Row
 			err := a.editing(cmd.Context(), func(p *project.Project) (err error) {

@@ -14,8 +14,8 @@ import (
 func (a *app) credentialsCommand() *cobra.Command {
 	return group("credentials", "Read, change and merge single assets",
 		"  holdfast credentials cat tokens.csv\n  holdfast credentials set app-key < app.key",
-		a.credentialsCatCommand(), a.credentialsSetCommand(), a.credentialsEditCommand(), a.roleKeyCommand(),
-		a.mergeCommand(), a.installMergeDriverCommand())
+		a.listAssetsCommand("list", "credentials list"), a.credentialsCatCommand(), a.credentialsSetCommand(), a.credentialsEditCommand(),
+		a.credentialsRemoveCommand(), a.roleKeyCommand(), a.mergeCommand(), a.installMergeDriverCommand())
 }
 
 func (a *app) credentialsCatCommand() *cobra.Command {
@@ -24,9 +24,27 @@ func (a *app) credentialsCatCommand() *cobra.Command {
 		Short:             "Print an asset, decrypting it if it is a secret",
 		Example:           "  holdfast credentials cat kubelet-tls-bootstrap-token",
 		Args:              cobra.ExactArgs(1),
-		ValidArgsFunction: a.completeAssets,
+		ValidArgsFunction: a.completion(assetNames),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return a.printSecret(cmd, func(p *project.Project) ([]byte, error) { return p.Credentials.Read(cmd.Context(), args[0]) })
+		},
+	}
+}
+
+func (a *app) credentialsRemoveCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:               "rm NAME",
+		Short:             "Delete a secret of your own that no node holds",
+		Example:           "  holdfast credentials rm app-key",
+		SuggestFor:        []string{"remove", "delete"},
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: a.completion(assetNames),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			err := a.editing(cmd.Context(), func(p *project.Project) error { return p.Credentials.Remove(args[0]) })
+			if err == nil {
+				a.notef("Removed %s. Git's history still has it, sealed. Next: holdfast render stack", args[0])
+			}
+			return err
 		},
 	}
 }
@@ -66,7 +84,7 @@ func (a *app) credentialsSetCommand() *cobra.Command {
 		Short:             "Seal a secret from standard input",
 		Example:           "  holdfast credentials set app-key < app.key",
 		Args:              cobra.ExactArgs(1),
-		ValidArgsFunction: a.completeAssets,
+		ValidArgsFunction: a.completion(assetNames),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if a.Terminal {
 				return errors.New("pipe the secret in, so that it is not shown, or use `holdfast credentials edit`")
@@ -100,7 +118,7 @@ func (a *app) credentialsEditCommand() *cobra.Command {
 		Short:             "Open a secret in $EDITOR, and seal what you save",
 		Example:           "  holdfast credentials edit tokens.csv",
 		Args:              cobra.ExactArgs(1),
-		ValidArgsFunction: a.completeAssets,
+		ValidArgsFunction: a.completion(assetNames),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return a.changeSecret(cmd, args[0], func(store *credentials.Store) (bool, error) {
 				return store.EditWith(cmd.Context(), args[0], args[0]+" (as edited)", func(current []byte) ([]byte, error) {

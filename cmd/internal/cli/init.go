@@ -51,7 +51,7 @@ func (a *app) initCommand() *cobra.Command {
 	flags.StringVar(&starter.HostedZoneID, "hosted-zone-id", "", "the Route 53 zone in which to make a record for that name")
 	flags.BoolVar(&noRecordSet, "no-record-set", false, "make no such record, as is the default without --hosted-zone-id")
 	flags.StringVar(&starter.KeyName, "key-name", "", "an EC2 key pair for SSH")
-	flags.BoolVar(&starter.Production, "production", false, "write live delivery, three zones and termination protection")
+	flags.BoolVar(&starter.Production, "production", false, "write live delivery, three zones, a pod network, drains, etcd snapshots and termination protection")
 	cmd.MarkFlagsMutuallyExclusive("production", "availability-zone")
 	cmd.MarkFlagsMutuallyExclusive("hosted-zone-id", "no-record-set")
 	return cmd

@@ -15,7 +15,8 @@ func (a *app) kubeconfigUserCommand() *cobra.Command {
 written without --merge. The token works once it has been deployed, and until its revocation has been.`,
 		Example: `  holdfast kubeconfig user alice --merge --kubeconfig alice.kubeconfig
   kubectl --kubeconfig <(holdfast kubeconfig user alice) auth whoami`,
-		Args: cobra.ExactArgs(1),
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: a.completion(userNames),
 	}
 	output.register(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {

@@ -6,18 +6,10 @@ import (
 	"path/filepath"
 
 	"github.com/aws/aws-sdk-go-v2/service/kms"
-	"github.com/spf13/cobra"
 
 	"github.com/holdfast-k8s/holdfast/credentials/keyring"
 	"github.com/holdfast-k8s/holdfast/render/project"
 )
-
-func (a *app) projectCommands() []*cobra.Command {
-	return []*cobra.Command{
-		a.initCommand(), a.renderCommand(), a.validateCommand(), a.showCommand(), a.credentialsCommand(),
-		a.authTokenCommand(), a.renewCommand(), a.rotateCommand(), a.rekeyCommand(), a.versionCommand(),
-	}
-}
 
 func (a *app) projectOptions() project.Options {
 	notify := func(message string) { a.notef("%s", message) }
@@ -50,17 +42,4 @@ func (a *app) reading(ctx context.Context, use func(*project.Project) error) err
 
 func (a *app) editing(ctx context.Context, change func(*project.Project) error) error {
 	return a.project().Edit(ctx, change)
-}
-
-// completeAssets offers the names of the project's assets.
-func (a *app) completeAssets(cmd *cobra.Command, _ []string, _ string) ([]cobra.Completion, cobra.ShellCompDirective) {
-	var names []cobra.Completion
-	// Outside a project there is nothing to offer.
-	_ = a.reading(cmd.Context(), func(p *project.Project) error {
-		for _, asset := range p.Credentials.Assets() {
-			names = append(names, asset.Name)
-		}
-		return nil
-	})
-	return names, cobra.ShellCompDirectiveNoFileComp
 }

@@ -18,7 +18,7 @@ func (a *app) renderCommand() *cobra.Command {
 		Use:     "render",
 		Short:   "Render the credentials and then the stack",
 		Example: "  holdfast render --generate-ca",
-		Args:    cobra.NoArgs,
+		Args:    noUnknownCommand,
 	}
 	output := formatFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {

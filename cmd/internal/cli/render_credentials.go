@@ -28,7 +28,7 @@ func (c *caFlags) load(cmd *cobra.Command) (*credentials.OwnCA, error) {
 		return nil, errors.New("--ca-key-path needs --ca-cert-path, the certificate of that key")
 	case !hasKey:
 		return nil, errors.New("--ca-cert-path needs --ca-key-path: holdfast and the controllers sign certificates with the CA's key; " +
-			"if that key cannot leave its HSM or vault, have it sign an intermediate CA, and give that one")
+			"if that key cannot leave its HSM or vault, have it sign an intermediate CA, with `holdfast ca request`")
 	}
 	certPEM, err := readFile(c.certPath)
 	if err != nil {

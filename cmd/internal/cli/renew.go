@@ -19,7 +19,7 @@ func (a *app) renewCommand() *cobra.Command {
 never touches a CA, a key or a token, and no leaf outlives its CA.`,
 		Example: `  holdfast renew --expires-within 30d
   holdfast renew apiserver`,
-		ValidArgsFunction: a.completeAssets,
+		ValidArgsFunction: a.completion(assetNames),
 	}
 	output := formatFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {

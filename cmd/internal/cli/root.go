@@ -24,10 +24,21 @@ Exit status: 0 done or no difference, 1 error, 2 differences or findings.`,
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
-	root.AddCommand(a.projectCommands()...)
-	root.AddCommand(a.stackCommands()...)
-	root.AddCommand(a.clusterCommands()...)
-	root.AddCommand(a.migrateCommand())
+	section := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title + " Commands:"})
+		for _, cmd := range commands {
+			cmd.GroupID = title
+		}
+		root.AddCommand(commands...)
+	}
+	section("Project", a.initCommand(), a.renderCommand(), a.validateCommand(), a.showCommand(), a.migrateCommand())
+	section("Credential", a.authTokenCommand(), a.credentialsCommand(), a.caCommand(), a.renewCommand(), a.rotateCommand(), a.rekeyCommand())
+	section("Stack", append(a.stackCommands(), a.doctorCommand())...)
+	section("Cluster Access", a.clusterCommands()...)
+	root.AddCommand(a.versionCommand())
+	root.Version = version()
+	root.SetVersionTemplate(versionLine() + "\n")
+	a.completeGroupFlags(root)
 	a.welcomeKubeAWSUsers(root)
 	return root
 }

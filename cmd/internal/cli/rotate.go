@@ -45,7 +45,7 @@ func (a *app) rotateCommand() *cobra.Command {
   holdfast rotate ca service-account --deploy --leaked
   holdfast rotate ca && holdfast update
   holdfast rotate ca --back`,
-		ValidArgsFunction: a.completeAssets,
+		ValidArgsFunction: a.completion(assetNames),
 	}
 	f := rotateFlags{output: formatFlag(cmd)}
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {

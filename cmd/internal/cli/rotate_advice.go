@@ -28,9 +28,8 @@ func (a *app) adviseAfterRotation(r credentials.Rotation) {
 			"rotate its CA.\nNext: holdfast update",
 	}
 	if r.Name == credentials.BootstrapToken {
-		stages[credentials.StepUseNew] = "Step 1 of 2: pools get a new %[1]s, and controllers accept both.\n" +
+		stages[credentials.StepUseNew] = "Stage 2 of 3, since this token needs no stage 1: pools get a new %[1]s, and controllers accept both.\n" +
 			"Next: holdfast update, then `holdfast rotate %[1]s` to drop the old one."
-		stages[credentials.StepDropOld] = "Step 2 of 2: the old %[1]s is dropped.\nNext: holdfast update, which ends the rotation."
 		stages[credentials.StepReplace] = "Replaced %[1]s with no overlap, so a node that starts during the update may fail to join.\n" +
 			"The old one works until then. Next: holdfast update"
 	}

@@ -17,7 +17,7 @@ import (
 func (a *app) showCommand() *cobra.Command {
 	return group("show", "Describe the settings, or the credentials without decrypting them",
 		"  holdfast show certificates\n  holdfast show credentials",
-		a.showCertificatesCommand(), a.showCredentialsCommand(), a.showConfigCommand(), a.showSchemaCommand())
+		a.showCertificatesCommand(), a.listAssetsCommand("credentials", "show credentials"), a.showConfigCommand(), a.showSchemaCommand())
 }
 
 func (a *app) showCertificatesCommand() *cobra.Command {
@@ -72,11 +72,12 @@ func (a *app) printCertificates(certificates []credentials.CertificateInfo, outp
 	return a.printTable(rows)
 }
 
-func (a *app) showCredentialsCommand() *cobra.Command {
+// listAssetsCommand goes by two names. path is the whole of one.
+func (a *app) listAssetsCommand(use, path string) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "credentials",
+		Use:     use,
 		Short:   "List each asset with its fingerprint and the roles that hold it",
-		Example: "  holdfast show credentials -o json",
+		Example: "  holdfast " + path + " -o json",
 		Args:    cobra.NoArgs,
 	}
 	output := formatFlag(cmd)

@@ -76,7 +76,7 @@ func (a *app) deployCommand(options deploy.Options, cmd *cobra.Command) *cobra.C
 			return errors.New("--export writes the whole stack; leave out --targets")
 		}
 		if f.export {
-			return a.export(cmd.Context(), f.Options)
+			return a.export(cmd.Context(), f)
 		}
 		f.CompleteRecord = f.force || f.Gated
 		return a.deploy(cmd, f)
@@ -89,7 +89,7 @@ func (a *app) deployCommand(options deploy.Options, cmd *cobra.Command) *cobra.C
 	allowBreakingFlag(cmd, &f.AllowBreaking)
 	flags.BoolVar(&f.SkipSnapshot, "skip-snapshot", false, "replace etcd members without first having them take a snapshot")
 	flags.BoolVar(&f.SkipWait, "skip-wait", false, "return once the stack has started to change")
-	flags.BoolVar(&f.export, "export", false, "write the stack and the bundles to exported/ instead of deploying")
+	flags.BoolVar(&f.export, "export", false, "write the stack, the user data, the bundles and their index to exported/ instead of deploying")
 	flags.StringVar(&f.AgentBinary, "agent-binary", "",
 		"for live delivery: the `path` of holdfast-agent for Linux, or of its directory (default beside holdfast)")
 	flags.BoolVar(&f.UpgradeAgent, "upgrade-agent", false, "deploy that agent, where otherwise the stack keeps the one it has")
@@ -102,12 +102,16 @@ func (a *app) deployCommand(options deploy.Options, cmd *cobra.Command) *cobra.C
 	return cmd
 }
 
-func (a *app) export(ctx context.Context, options deploy.Options) error {
-	err := a.project().Export(ctx, options)
-	if err == nil {
-		a.notef("Wrote %s/stack.json and %[1]s/bundles/. Nothing was deployed.", project.ExportedDir)
+func (a *app) export(ctx context.Context, f deployFlags) error {
+	index, err := a.project().Export(ctx, f.Options)
+	if err != nil {
+		return err
 	}
-	return err
+	a.notef("Wrote %s/, which its index.json describes. Nothing was deployed.", project.ExportedDir)
+	if f.output.isJSON() {
+		return a.printJSON(index)
+	}
+	return nil
 }
 
 func (a *app) deploy(cmd *cobra.Command, f deployFlags) error {

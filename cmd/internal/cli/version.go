@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"runtime"
 	"runtime/debug"
+	"sync"
 
 	"github.com/spf13/cobra"
 
@@ -13,6 +14,17 @@ import (
 
 // release is set by the linker in `make dist`. Other builds have the version that Go recorded.
 var release string
+
+var version = sync.OnceValue(func() string {
+	if build, ok := debug.ReadBuildInfo(); ok {
+		return cmp.Or(release, build.Main.Version, "(devel)")
+	}
+	return cmp.Or(release, "(devel)")
+})
+
+func versionLine() string {
+	return fmt.Sprintf("holdfast %s (templates version %d, %s)", version(), templates.Version, runtime.Version())
+}
 
 func (a *app) versionCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -23,18 +35,14 @@ func (a *app) versionCommand() *cobra.Command {
 	}
 	output := formatFlag(cmd)
 	cmd.RunE = func(*cobra.Command, []string) error {
-		version := release
-		if build, ok := debug.ReadBuildInfo(); ok {
-			version = cmp.Or(release, build.Main.Version)
-		}
 		if output.isJSON() {
 			return a.printJSON(struct {
 				Version   string `json:"version"`
 				Templates int    `json:"templates"`
 				Go        string `json:"go"`
-			}{version, templates.Version, runtime.Version()})
+			}{version(), templates.Version, runtime.Version()})
 		}
-		_, err := fmt.Fprintf(a.Stdout, "holdfast %s (templates version %d, %s)\n", version, templates.Version, runtime.Version())
+		_, err := fmt.Fprintln(a.Stdout, versionLine())
 		return err
 	}
 	return cmd
