@@ -1,0 +1,2 @@
+// Package tutorial follows docs/tutorial.md on a cluster in the rig.
+package tutorial
