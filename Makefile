@@ -1,6 +1,6 @@
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
-.PHONY: build demo test golden race race-build fuzz bench lint e2e e2e-servers e2e-local soak dist
+.PHONY: build demo test golden race race-build fuzz bench lint e2e e2e-servers e2e-local e2e-traffic soak dist
 
 # test/tools.sh installs the pinned linters, moto and Kubernetes on first use.
 with_tools = tools=$$(test/tools.sh); export PATH=$$tools:$$PATH;
@@ -47,14 +47,20 @@ lint:
 e2e = $(with_tools) go test -tags e2e -count=1 -vet=off -timeout=60m
 local = /e2e/(faults|install)$$
 
-e2e: e2e-servers e2e-local
+traffic = TestAProductionCluster
+
+e2e: e2e-servers e2e-local e2e-traffic
 
 # All packages start at once, and the rig decides how many clusters run.
 e2e-servers:
-	$(e2e) -p 16 $$(go list -tags e2e ./test/e2e/... ./test/internal/offline | grep -vE '$(local)')
+	$(e2e) -p 16 -skip $(traffic) $$(go list -tags e2e ./test/e2e/... ./test/internal/offline | grep -vE '$(local)')
 
 e2e-local:
 	$(e2e) $$(go list -tags e2e ./test/e2e/... | grep -E '$(local)')
+
+# This cluster is large and counts failed requests, so it needs the machine to itself.
+e2e-traffic:
+	$(e2e) -v -run $(traffic) ./test/e2e/live
 
 # What the other targets only sample.
 soak:

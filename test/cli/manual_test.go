@@ -47,7 +47,9 @@ func TestSettingsReplaceWhatTheManualSays(t *testing.T) {
 		"kubeProxy: {enabled: false}": controllers, "kubeDns: {replicas: 3}": controllers,
 		"oidc: {issuerUrl: 'https://example.com', clientId: a}": controllers,
 		"apiServerFlags: {v: 2}":                                controllers, "kubeletFlags: {v: 2}": kubelets,
-		"controller: {rootVolume: {size: 40}}": controllers, "etcd: {securityGroupIds: [sg-1]}": nil,
+		"controller: {rootVolume: {size: 40}}": controllers, "etcd: {securityGroupIds: [sg-1]}": {"etcd-0"},
+		"podNetwork: {}": controllers, "infrastructure: own": append(kubelets, "etcd-0"),
+		"rootCA: {kmsKeyArn: '" + rootKey + "'}": nil,
 	} {
 		p := base.Copy()
 		p.Append("cluster.yaml", setting+"\n")
@@ -59,7 +61,7 @@ func TestTheManualListsEveryCommandAndAllTemplateData(t *testing.T) {
 	t.Parallel()
 	commands := harness.Page(t, "docs/commands.md")
 	for command, help := range helps(harness.New(t)) {
-		if !strings.Contains(help, "Available Commands:") {
+		if !strings.Contains(help, " Commands:") {
 			assert.Contains(t, commands, "`"+command+"`")
 		}
 	}

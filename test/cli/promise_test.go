@@ -102,7 +102,7 @@ func TestAUserReplacesTheControllersAndUndoingItRestoresTheBytes(t *testing.T) {
 
 	require.Contains(t, says(p, "auth-token", "revoke", "bob"), "stays valid until")
 	requireReplaces(p, "controller")
-	require.Empty(t, harness.Differing(one, p.Files("rendered")))
+	require.Equal(t, []string{"credentials.json"}, harness.Differing(one, p.Files("rendered")), "only the history remembers")
 
 	p.Must("auth-token", "revoke", "alice")
 	requireReplaces(p, "controller")

@@ -173,7 +173,7 @@ func TestRotateReplacesALeafsKeyAndSaysWhatComesNext(t *testing.T) {
 	require.Equal(t, []string{"etcd-peer-key.pem.enc", "etcd-peer.pem"}, harness.Differing(before, p.Files("credentials")))
 
 	p.Refuses("rotate ca --now", "would break the cluster")
-	p.Refuses("rotate tokens.csv", "auth-token revoke")
+	p.Refuses("rotate tokens.csv", "auth-token rotate")
 	p.Refuses("rotate nonsense", "front-proxy-ca")
 	require.Contains(t, says(p, "rotate", "ca"), "Stage 1 of 3")
 	require.Contains(t, says(p, "rotate", "ca"), "kubeconfigs that trust only the old CA")
@@ -292,4 +292,52 @@ func TestARecoveryKeyOutlivesALostKMSKey(t *testing.T) {
 	safe.Write("recovery.key", recovery.String())
 	requireStep(p.With("HOLDFAST_KEY_FILE="+safe.Path("recovery.key")), "rekey")
 	p.Must("validate", "--decrypt")
+}
+
+func TestRotatingAllLeavesADepartedColleagueOnlyWhatHoldfastCannotReplace(t *testing.T) {
+	t.Parallel()
+	p := rendered(t, appKeyFile, "etcd: {snapshots: {}}\n")
+	addUser(p, "alice")
+	known := map[string]string{"the worker key": p.Secret("credentials", "role-key", "worker")}
+	for file := range p.Files("credentials") {
+		if strings.HasSuffix(file, ".enc") {
+			known[file] = cat(p, file)
+		}
+	}
+	for _, stage := range []string{"Stage 1 of 3", "Stage 2 of 3", "Stage 3 of 3"} {
+		require.Contains(t, says(p, "rotate", "--all"), stage)
+	}
+	require.NotEqual(t, known["the worker key"], p.Secret("credentials", "role-key", "worker"))
+	var kept []string
+	for file := range p.Files("credentials") {
+		if strings.HasSuffix(file, ".enc") && known[file] == cat(p, file) {
+			kept = append(kept, file)
+		}
+	}
+	require.ElementsMatch(t, []string{"app-key.enc", "fingerprint-key.enc", "tokens.csv.enc"}, kept)
+	require.NotContains(t, p.Must("credentials", "list"), "rotating")
+
+	p.Refuses("rotate ca --all", "--all alone")
+	p.Refuses("rotate ca --force", "go with --deploy")
+	p.Refuses("rotate ca --purge", "take no name")
+}
+
+func TestAClientOfTheOldCAConnectsUntilCrossSigningEnds(t *testing.T) {
+	t.Parallel()
+	base := rendered(t)
+	connects := func(p *harness.Project) error {
+		controller := p.NewNode("controller").Install()
+		client := peerOn(controller, "admin", "ca")
+		client.trusts = base.Read("credentials/ca.pem")
+		return handshake(t, client, peerOn(controller, "apiserver", "ca"), "kubernetes")
+	}
+	p, leaked := base.Copy(), base.Copy()
+	for range 3 {
+		p.Must("rotate", "ca")
+		leaked.Must("rotate", "ca", "--leaked")
+	}
+	require.NoError(t, connects(p))
+	require.ErrorContains(t, connects(leaked), "unknown authority")
+	requireStep(p, "rotate --end-cross-signing", "controller")
+	require.ErrorContains(t, connects(p), "unknown authority")
 }

@@ -24,8 +24,7 @@ func TestScripts(t *testing.T) {
 func helps(p *harness.Project, words ...string) map[string]string {
 	help := p.Must(append(words, "--help")...)
 	all := map[string]string{strings.Join(words, " "): help}
-	_, listing, _ := strings.Cut(help, "Available Commands:\n")
-	listing, _, _ = strings.Cut(listing, "\n\n")
+	listing := strings.Join(regexp.MustCompile(`(?m)Commands:\n(  .*\n)+`).FindAllString(help, -1), "")
 	for _, match := range regexp.MustCompile(`(?m)^  (\S+)`).FindAllStringSubmatch(listing, -1) {
 		if name := match[1]; name != "help" && name != "completion" {
 			for command, text := range helps(p, append(words[:len(words):len(words)], name)...) {

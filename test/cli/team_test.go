@@ -31,7 +31,7 @@ func team(t *testing.T, settings ...string) *harness.Project {
 func commit(p *harness.Project) {
 	p.Must("render", "stack")
 	p.Git("add", "-A")
-	p.Git("commit", "--quiet", "--message=change")
+	p.Git("commit", "--quiet", "--allow-empty", "--message=change")
 }
 
 // merge makes a change on each of two branches, and merges them. It returns what git said, and the files in conflict

@@ -17,11 +17,11 @@ var subcommand = regexp.MustCompile(`(?m)^  ([a-z-]+) +\S`)
 
 // commands walks the help, so that a new command is covered as soon as it exists.
 func commands(p *harness.Project, parent ...string) []string {
-	_, listing, _ := strings.Cut(p.Must(append(slices.Clone(parent), "--help")...), "Available Commands:")
+	_, listing, _ := strings.Cut(p.Must(append(slices.Clone(parent), "--help")...), " Commands:")
 	listing, _, _ = strings.Cut(listing, "Flags:")
 	var all []string
 	for _, found := range subcommand.FindAllStringSubmatch(listing, -1) {
-		if !slices.Contains([]string{"migrate", "version", "help", "completion"}, found[1]) {
+		if !slices.Contains([]string{"bootstrap-token", "migrate", "version", "help", "completion"}, found[1]) {
 			path := append(slices.Clone(parent), found[1])
 			all = append(append(all, strings.Join(path, " ")), commands(p, path...)...)
 		}

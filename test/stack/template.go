@@ -44,10 +44,15 @@ type Properties struct {
 	Roles                             []string
 	Policies                          []struct{ PolicyDocument json.RawMessage }
 	LaunchTemplate                    struct{ LaunchTemplateID string }
-	LaunchTemplateName, ServiceName   string
-	RouteTableIDs                     []string
-	HeartbeatTimeout                  int
-	LaunchTemplateData                struct {
+	MixedInstancesPolicy              struct {
+		LaunchTemplate struct {
+			LaunchTemplateSpecification struct{ LaunchTemplateID string }
+		}
+	}
+	LaunchTemplateName, ServiceName string
+	RouteTableIDs                   []string
+	HeartbeatTimeout                int
+	LaunchTemplateData              struct {
 		UserData, ImageID   string
 		NetworkInterfaces   []any
 		BlockDeviceMappings []struct{ Ebs struct{ KMSKeyID string } }
@@ -103,7 +108,8 @@ func (s Template) Groups(t testing.TB) map[string]Group {
 			continue
 		}
 		g := Group{Resource: resource, ID: id, Name: resource.Metadata.Holdfast.Group, Role: resource.Metadata.Holdfast.Role}
-		g.Launch = s.Resources[resource.Properties.LaunchTemplate.LaunchTemplateID]
+		mixed := resource.Properties.MixedInstancesPolicy.LaunchTemplate.LaunchTemplateSpecification
+		g.Launch = s.Resources[cmp.Or(resource.Properties.LaunchTemplate.LaunchTemplateID, mixed.LaunchTemplateID)]
 		data := g.Launch.Properties.LaunchTemplateData
 		userData, err := base64.StdEncoding.DecodeString(data.UserData)
 		require.NoError(t, err)

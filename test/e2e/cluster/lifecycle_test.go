@@ -27,7 +27,8 @@ worker:
     - name: nodepool1
       nodeLabels: {tier: web, example.com/empty: ""}
       taints: [{key: dedicated, value: web, effect: PreferNoSchedule}]`)
-	addAddOnImages(m.Rig)
+	m.AddKubeProxyImage()
+	m.AddCoreDNSImage()
 	m.Up()
 	m.check(t)
 	checkJoining(t, m)
@@ -46,28 +47,6 @@ worker:
 	checkWorkerDisk(t, m)
 	checkTokenChange(t, m)
 	checkGracefulShutdown(t, m)
-}
-
-// addAddOnImages builds the two add-ons' images from real binaries, under the names that the manifests ask for.
-func addAddOnImages(r *rig.Rig) {
-	const lib = "/usr/lib/x86_64-linux-gnu/"
-	libc := func(patterns ...string) map[string][]byte {
-		files := r.ImageFiles(append(patterns, lib+"ld-linux*", lib+"lib[cm].so.6", lib+"libpthread.so.0", lib+"libresolv.so.2")...)
-		files["/lib64/ld-linux-x86-64.so.2"] = files[lib+"ld-linux-x86-64.so.2"]
-		return files
-	}
-	cluster := r.Config()
-
-	proxy := libc("/usr/sbin/xtables-nft-multi", lib+"xtables/*", lib+"libxtables.so.12", lib+"libmnl.so.0", lib+"libnftnl.so.11")
-	for _, name := range []string{"iptables", "iptables-save", "iptables-restore"} {
-		proxy["/usr/sbin/"+name] = proxy["/usr/sbin/xtables-nft-multi"]
-	}
-	proxy["/usr/local/bin/kube-proxy"] = r.Program("kube-proxy")
-	r.AddImage("registry.k8s.io/kube-proxy:"+cluster.KubernetesVersion, proxy)
-
-	dns := libc()
-	dns["/coredns"] = r.Program("coredns")
-	r.AddImage("registry.k8s.io/coredns/coredns:"+cluster.KubeDNS.Version, dns, "/coredns")
 }
 
 func checkAddOns(t *testing.T, m mix) {

@@ -3,34 +3,26 @@
 package deploy_test
 
 import (
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/holdfast-k8s/holdfast/test/e2e/moto"
 	"github.com/holdfast-k8s/holdfast/test/internal/harness"
 )
 
-func TestTheRunbooksCommandsRun(t *testing.T) {
-	c := newCheckout(t, onePool)
+// The commands that need the cluster's API are not in sh blocks. The packages live and rotation run those.
+func TestTheRunbooksCommandsRunOnTheProjectThatInitWrites(t *testing.T) {
+	c := newCheckout(t, "")
+	c = checkout{c.At(t.TempDir()), c.aws}
+	c.Must("init", "--cluster-name", name, "--region", moto.Region, "--kms-key-arn", c.aws.key, "--s3-uri", "s3://"+bucket+"/clusters", "--ami-id", moto.Image)
+	c.Must("render", "--generate-ca")
 	c.Must("auth-token", "add", "alice")
+	c.Must("auth-token", "add", "bob")
 	c.Must("up", "--force")
-	plaintexts := func() map[string]string {
-		secrets := map[string]string{}
-		for file := range c.Files("credentials") {
-			if strings.HasSuffix(file, ".enc") {
-				secrets[file] = c.Secret("credentials", "cat", file)
-			}
-		}
-		return secrets
-	}
-	before := plaintexts()
+	before := c.Files("credentials")
 	c.Follow("docs/runbook.md")
 	c.requireUpToDate()
-
-	for _, file := range harness.Differing(before, plaintexts()) {
-		delete(before, file)
-	}
-	assert.ElementsMatch(t, []string{"encryption-config.yaml.enc", "fingerprint-key.enc"}, harness.Differing(before, nil),
-		"the secrets that a departed colleague still knows")
+	assert.Subset(t, harness.Differing(before, c.Files("credentials")),
+		[]string{"apiserver.pem", "etcd-ca.pem", "kubelet-tls-bootstrap-token.enc", "tokens.csv.enc"})
 }

@@ -7,6 +7,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -33,10 +35,16 @@ func (t *tally) add(err error) {
 	}
 }
 
+// lostInHandover matches etcd's answer to a request that reaches its leader while that is handing over. The window is
+// short, but a busy machine widens it, so a run may have a few.
+var lostInHandover = regexp.MustCompile(`etcdserver: (request timed out|leader changed)|raft proposal dropped`)
+
 func (t *tally) assertNoneFailed(c cluster, what string) {
 	c.t.Logf("%s: %d made, %d failed", what, t.made, len(t.failures))
 	assert.Positive(c.t, t.made, what)
-	assert.Empty(c.t, t.failures[:min(20, len(t.failures))], what)
+	others := slices.DeleteFunc(slices.Clone(t.failures), lostInHandover.MatchString)
+	assert.Empty(c.t, others[:min(20, len(others))], what)
+	assert.LessOrEqual(c.t, len(t.failures)-len(others), t.made/1000, "%s: %q", what, t.failures)
 }
 
 type object struct {

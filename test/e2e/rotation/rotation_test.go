@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -136,15 +137,10 @@ func TestRotatingTheEtcdCALeavesWorkersAlone(t *testing.T) {
 	r.Init(noAddOns + "worker: {nodePools: [{name: " + rig.Pool + ", count: 0}]}")
 	r.Up()
 	r.Kubectl("create", "configmap", "early")
-	for range 3 {
-		r.Holdfast("rotate", "etcd-ca")
-		r.Holdfast("update", "--allow-replace", "etcd-0,controller")
-		r.Replace(r.Node("etcd-0"))
-		r.Eventually("the old controller to reach the new member", func() error {
-			_, err := r.TryKubectl("get", "configmap", "early")
-			return err
-		})
-		require.Equal(t, []string{"controller"}, r.Roll())
-	}
+	require.Contains(t, r.TryHoldfast("rotate", "etcd-ca", "--deploy").Stderr, "In all, this replaces up to 6 nodes (controller,etcd-0).")
+	var replaced []string
+	result := r.DeployInSteps(func() { replaced = append(replaced, r.Roll()...) }, "rotate", "etcd-ca", "--deploy", "--allow-replace", "etcd,controller")
+	require.Zero(t, result.Code, result.Stderr)
+	require.Equal(t, slices.Repeat([]string{"etcd-0", "controller"}, 3), replaced)
 	r.Kubectl("delete", "configmap", "early")
 }
