@@ -14,7 +14,7 @@ stock=(systemd systemd-sysv dbus cloud-init iproute2 ca-certificates busybox-sta
 baked=(age awscli conntrack containerd containernetworking-plugins curl e2fsprogs iptables jq runc)
 declare -A host=(
 	[mmdebstrap]=mmdebstrap [systemd-nspawn]=systemd-container [ip]=iproute2 [apt-ftparchive]=apt-utils
-	[losetup]=mount [nsenter]=util-linux [mkfs.ext4]=e2fsprogs
+	[losetup]=mount [nsenter]=util-linux [mkfs.ext4]=e2fsprogs [gcc]=gcc [openssl]=openssl
 )
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/holdfast
 images=$cache/node-images
@@ -60,11 +60,12 @@ build_etcd() (
 	cp go.sum "$images/etcd"
 )
 
-# Unoptimised, the Kubernetes libraries compile in half the time.
+# Unoptimised, the Kubernetes libraries compile sooner.
 build_flannel() (
 	cd "$(dirname "$0")/flannel"
 	cmp --silent go.sum "$images/flannel/go.sum" && return
-	go build -gcflags='k8s.io/...=-N -l' -ldflags='-s -w' -o "$images/flannel/flanneld" github.com/flannel-io/flannel
+	CGO_ENABLED=1 go build -tags netgo,osusergo -gcflags='k8s.io/...=-N -l' -ldflags='-s -w' \
+		-o "$images/flannel/flanneld" github.com/flannel-io/flannel
 	cp go.sum "$images/flannel"
 )
 
