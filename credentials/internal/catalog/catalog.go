@@ -88,13 +88,15 @@ type Catalog struct {
 	Rows []*Row
 	// Assets are the files of Rows in the same order, standbys and requests included.
 	Assets []Asset
+
+	version int
 }
 
 // For returns the rows that a template version has. Version 0 means 1.
 func For(version int, settings Settings) *Catalog { return build(table, max(version, 1), settings) }
 
 func build(declarations []declaration, version int, settings Settings) *Catalog {
-	c := &Catalog{Settings: settings}
+	c := &Catalog{Settings: settings, version: version}
 	for _, d := range declarations {
 		if d.since > version {
 			continue

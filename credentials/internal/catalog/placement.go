@@ -60,7 +60,11 @@ func (c *Catalog) placementsOf(r *Row, rotating bool) []Placement {
 	}
 	switch r.Kind {
 	case AuthorityRow:
-		return []Placement{public(d.roles, ".crt", Trusted), public(d.signers, "-signer.crt", Alone), secret(d.signers, "-signer.key")}
+		files := []Placement{public(d.roles, ".crt", Trusted), public(d.signers, "-signer.crt", Alone), secret(d.signers, "-signer.key")}
+		if d.kubeadmSince > 0 && c.version >= d.kubeadmSince {
+			files = append(files, secret(d.signers, ".key"))
+		}
+		return files
 	case LeafRow:
 		if d.hosts != nil {
 			return []Placement{public(d.roles, ".crt", Chained), secret(d.roles, ".key")}

@@ -29,6 +29,8 @@ type declaration struct {
 	watchers []Role
 	// crossSince is the first template version that serves a leaf with its CA cross-signed by the CAs before it.
 	crossSince int
+	// kubeadmSince is the first template version that also gives a CA's signers its key as path.key, where kubeadm looks.
+	kubeadmSince int
 	// when, if set, says whether the cluster needs the credential at all.
 	when func(Settings) bool
 	// restarts gives, by the file's suffix on a node, the units that read that file only when they start.
@@ -70,7 +72,7 @@ var (
 var table = []declaration{
 	{name: FingerprintKey, kind: InternalRow},
 
-	{name: CA, kind: AuthorityRow, commonName: "kubernetes", path: pkiDir + "ca", roles: kubelets, signers: controllerOnly,
+	{name: CA, kind: AuthorityRow, commonName: "kubernetes", path: pkiDir + "ca", roles: kubelets, signers: controllerOnly, kubeadmSince: 2,
 		restarts: map[string]units{".crt": {Controller: {controllerManager, scheduler, kubelet}, Worker: {kubelet}}}},
 	{name: "etcd-ca", kind: AuthorityRow, commonName: "etcd-ca", path: pkiDir + "etcd/ca", roles: []Role{Etcd, Controller},
 		restarts: map[string]units{".crt": {Etcd: {etcd}, Controller: {apiServer}}}},

@@ -17,6 +17,7 @@ func TestKubeadmKeepsTheCredentials(t *testing.T) {
 	settings := harness.CodeBlocks(t, page, "yaml")
 	p.Write("cluster.yaml", settings[0])
 	p.Must("render", "--generate-ca")
+	p.Remove("userdata/files")
 	for group, phases := range map[string][]string{
 		"controller": {"all"},
 		"etcd-0":     {"etcd-server", "etcd-peer", "etcd-healthcheck-client"},
@@ -38,8 +39,10 @@ func TestKubeadmKeepsTheCredentials(t *testing.T) {
 				assert.NotContains(t, said, "Generating")
 			}
 			report := kubeadm("certs", "check-expiration")
-			t.Log(report)
 			assert.Regexp(t, map[string]string{"controller": `(?m)^apiserver +\w+ \d+.* yes`, "etcd-0": `(?m)^etcd-peer +\w+ \d+.* yes`}[group], report)
 		})
+		if group == "controller" {
+			assert.Contains(t, kubeadm("init", "phase", "kubeconfig", "all", "--kubeconfig-dir", node.Path("etc/kubernetes")), `Writing "super-admin.conf"`)
+		}
 	}
 }

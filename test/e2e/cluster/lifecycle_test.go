@@ -110,7 +110,7 @@ func checkWorkerDisk(t *testing.T, m mix) {
 	// That the same search finds them on a controller shows that it works.
 	var all []string
 	for _, secret := range []string{asset("ca-key.pem"), asset("service-account-key.pem"), m.tokens["alice"], m.tokens["bob"]} {
-		assert.Len(t, filesHolding(t, m.Node("controller"), spellings(secret)...), 1)
+		assert.NotEmpty(t, filesHolding(t, m.Node("controller"), spellings(secret)...))
 		all = append(all, spellings(secret)...)
 	}
 	offline := append(spellings(asset("etcd-ca-key.pem")), spellings(asset("front-proxy-ca-key.pem"))...)

@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://bucket/prefix/demo/bundles/controller/1169e4bfeeac6620a200947686d9806540d917385449b45d22a8d8feb1b1ba0d.tar'
+   BUNDLE_URL='s3://bucket/prefix/demo/bundles/controller/6dce85e428194b82dd9a7402541b46d7ee75fb1e2593836c006b534c5c968460.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='1169e4bfeeac6620a200947686d9806540d917385449b45d22a8d8feb1b1ba0d'
+   MANIFEST_SHA256='6dce85e428194b82dd9a7402541b46d7ee75fb1e2593836c006b534c5c968460'
    REGION='us-west-2'
    ROLE='controller'
    set -euo pipefail

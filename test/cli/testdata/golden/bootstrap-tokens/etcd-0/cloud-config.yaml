@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://bucket/prefix/demo/bundles/etcd-0/ea1b2d1b09f5ffb7edb46c4a3dc1cc0ab626818b9dd5f2bc6f1893578a12a735.tar'
+   BUNDLE_URL='s3://bucket/prefix/demo/bundles/etcd-0/2e28ada6239c0d8c66631e5bac9067d405327900ba8a6fe87540f1f37f6e3118.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='ea1b2d1b09f5ffb7edb46c4a3dc1cc0ab626818b9dd5f2bc6f1893578a12a735'
+   MANIFEST_SHA256='2e28ada6239c0d8c66631e5bac9067d405327900ba8a6fe87540f1f37f6e3118'
    REGION='us-west-2'
    ROLE='etcd'
    set -euo pipefail

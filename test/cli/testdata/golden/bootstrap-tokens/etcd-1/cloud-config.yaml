@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://bucket/prefix/demo/bundles/etcd-1/cfe63a3bcefb2dbf0a406e25c53d4fb038aa129a02a316f10febdbbb31c97bb8.tar'
+   BUNDLE_URL='s3://bucket/prefix/demo/bundles/etcd-1/42ac63bc083197b34758397c2fb89de7caf8063af8c67f8f249cb80c667ecf48.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='cfe63a3bcefb2dbf0a406e25c53d4fb038aa129a02a316f10febdbbb31c97bb8'
+   MANIFEST_SHA256='42ac63bc083197b34758397c2fb89de7caf8063af8c67f8f249cb80c667ecf48'
    REGION='us-west-2'
    ROLE='etcd'
    set -euo pipefail

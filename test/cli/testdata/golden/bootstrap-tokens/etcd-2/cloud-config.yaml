@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://bucket/prefix/demo/bundles/etcd-2/82591662582d213e8f1089c4d51906c1a35ebf57f5975a2295d9e99646f2a1c0.tar'
+   BUNDLE_URL='s3://bucket/prefix/demo/bundles/etcd-2/03af3d5a92a9b6453be288366c4411237124305a7d46d61e731dfc3892d33734.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='82591662582d213e8f1089c4d51906c1a35ebf57f5975a2295d9e99646f2a1c0'
+   MANIFEST_SHA256='03af3d5a92a9b6453be288366c4411237124305a7d46d61e731dfc3892d33734'
    REGION='us-west-2'
    ROLE='etcd'
    set -euo pipefail

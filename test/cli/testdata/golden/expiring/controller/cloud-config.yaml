@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://bucket/demo/bundles/controller/676f940d6966b08307f249b801d0c7dbfe5b000aa253bb9127142d1d7af0f870.tar'
+   BUNDLE_URL='s3://bucket/demo/bundles/controller/b9efe662e859538aaad537778f29e1bcb553cf565d2514753641ef4c6176a964.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='676f940d6966b08307f249b801d0c7dbfe5b000aa253bb9127142d1d7af0f870'
+   MANIFEST_SHA256='b9efe662e859538aaad537778f29e1bcb553cf565d2514753641ef4c6176a964'
    REGION='us-west-2'
    ROLE='controller'
    set -euo pipefail

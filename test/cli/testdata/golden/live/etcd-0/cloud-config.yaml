@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://assets/clusters/demo/bundles/etcd-0/65d42d1191929f33322981dd677456f93f07cf3ba0b9467adbddd82274c3ec4f.tar'
+   BUNDLE_URL='s3://assets/clusters/demo/bundles/etcd-0/69c01b25bdde0a480cfa772dca82c0cd10aa76fce736239a8f1a950fb29f7035.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='65d42d1191929f33322981dd677456f93f07cf3ba0b9467adbddd82274c3ec4f'
+   MANIFEST_SHA256='69c01b25bdde0a480cfa772dca82c0cd10aa76fce736239a8f1a950fb29f7035'
    REGION='us-west-2'
    ROLE='etcd'
    set -euo pipefail

@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://bucket/prefix/demo/bundles/controller/32746a29fac3b18eeec194f04f5e638cea60cc458771c39284812290db5d9467.tar'
+   BUNDLE_URL='s3://bucket/prefix/demo/bundles/controller/8d1fc92235a34f554850e0ecb50ee5e1ae98044ac0ecfe1cba52fa769a726669.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='32746a29fac3b18eeec194f04f5e638cea60cc458771c39284812290db5d9467'
+   MANIFEST_SHA256='8d1fc92235a34f554850e0ecb50ee5e1ae98044ac0ecfe1cba52fa769a726669'
    REGION='us-west-2'
    ROLE='controller'
    set -euo pipefail

@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://assets/clusters/demo/bundles/controller/d59a68344230e378fa942db8fb828fd82cf5d5a17f1269e950e3a41fc41aabbe.tar'
+   BUNDLE_URL='s3://assets/clusters/demo/bundles/controller/fb64afd853fb10188cfa8f3ab548343766bbd6fa2c7602de751d13695a531ad5.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='d59a68344230e378fa942db8fb828fd82cf5d5a17f1269e950e3a41fc41aabbe'
+   MANIFEST_SHA256='fb64afd853fb10188cfa8f3ab548343766bbd6fa2c7602de751d13695a531ad5'
    REGION='us-west-2'
    ROLE='controller'
    set -euo pipefail

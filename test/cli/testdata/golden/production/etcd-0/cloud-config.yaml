@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://assets/clusters/demo/bundles/etcd-0/c027a7beef7cb49df68b973485ae45b86a3a72c42db9ee40eade8402afee786c.tar'
+   BUNDLE_URL='s3://assets/clusters/demo/bundles/etcd-0/0791cf3f35562b324858a69b1fd593cd8365e11374defb703b244bb63c2ff293.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='c027a7beef7cb49df68b973485ae45b86a3a72c42db9ee40eade8402afee786c'
+   MANIFEST_SHA256='0791cf3f35562b324858a69b1fd593cd8365e11374defb703b244bb63c2ff293'
    REGION='us-west-2'
    ROLE='etcd'
    set -euo pipefail

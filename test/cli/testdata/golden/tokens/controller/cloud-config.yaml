@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://bucket/prefix/demo/bundles/controller/1f3664636ce73f66e13405d66386317b12e8b7844ac74a1840cb4a7595146166.tar'
+   BUNDLE_URL='s3://bucket/prefix/demo/bundles/controller/defc62eb25ce3d43c3f819b73a84402c0efaf150df23bcb3b8ed1d6fdc9ff2e2.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='1f3664636ce73f66e13405d66386317b12e8b7844ac74a1840cb4a7595146166'
+   MANIFEST_SHA256='defc62eb25ce3d43c3f819b73a84402c0efaf150df23bcb3b8ed1d6fdc9ff2e2'
    REGION='us-west-2'
    ROLE='controller'
    set -euo pipefail

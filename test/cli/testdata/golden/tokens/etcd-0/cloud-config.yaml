@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://bucket/prefix/demo/bundles/etcd-0/4a7d0b43d10bfd54597c1925d74584ee0f277f06add03bce2fa95248f840adcb.tar'
+   BUNDLE_URL='s3://bucket/prefix/demo/bundles/etcd-0/c7205d0c583c4ba56b83557c5c612de0b89461014aceaeaba4845761dee95da9.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='4a7d0b43d10bfd54597c1925d74584ee0f277f06add03bce2fa95248f840adcb'
+   MANIFEST_SHA256='c7205d0c583c4ba56b83557c5c612de0b89461014aceaeaba4845761dee95da9'
    REGION='us-west-2'
    ROLE='etcd'
    set -euo pipefail

@@ -17,8 +17,17 @@ note_new_cluster() {
   [[ $status != CREATE_IN_PROGRESS ]] || touch $new_cluster
 }
 
+# Snapshots need etcdutl, which came with 3.5. It is there from the start, so that turning them on replaces no member.
+install_etcdutl() {
+  [[ $ETCD_RELEASE == v3.4.* ]] || adopt "$ETCD_RELEASE" etcdutl version && return
+  local name=etcd-$ETCD_RELEASE-$ARCH release=$ETCD_MIRROR/$ETCD_RELEASE
+  download "$name" "$release/etcd-$ETCD_RELEASE-linux-$ARCH.tar.gz" "$release/SHA256SUMS"
+  unpack "$name" '*/etcdutl'
+}
+
 /opt/holdfast/bin/install-packages curl=curl mkfs.ext4=e2fsprogs
 install_etcd
+install_etcdutl
 /opt/holdfast/bin/etcd-volume attach
 wait_for "the stack's status" note_new_cluster
 systemctl daemon-reload
