@@ -20,7 +20,7 @@ func (a *app) stackCommands() []*cobra.Command {
 		a.statusCommand(), a.destroyCommand(), a.recoverCommand(), a.etcdCommand(),
 	}
 	for _, cmd := range commands {
-		cmd.Flags().Bool(awsDebugFlag, false, "log each call to CloudFormation, S3 and Auto Scaling, without its content")
+		cmd.PersistentFlags().Bool(awsDebugFlag, false, "log each call to CloudFormation, S3 and Auto Scaling, without its content")
 	}
 	return commands
 }
