@@ -3,6 +3,7 @@
 package deploy_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -23,6 +24,7 @@ func TestTheGatesFlags(t *testing.T) {
 	assert.Regexp(t, `Checkout +differs; pending: web`, c.Must("status"))
 	assert.Equal(t, map[string]plan.Action{"web": plan.Update}, c.update("worker"))
 	c.Commit()
+	addedAlice := strings.TrimSpace(c.Git("rev-parse", "HEAD"))
 	stale.refuses("update --allow-replace all", "tokens.csv.enc", "maxSize 3 → 5")
 
 	c.Must("status", "--expires-within", "30d")
@@ -39,7 +41,7 @@ func TestTheGatesFlags(t *testing.T) {
 	broken.Replace("cluster.yaml", "name: web,", "name: web, instanceType: m7g.large,")
 	broken.refuses("update --force", "m7g.large is arm64", "is x86_64")
 
-	c.Git("revert", "--no-edit", "HEAD")
+	c.Git("revert", "--no-edit", addedAlice)
 	c.refuses("diff --against-ref HEAD~", "render stack --supersede HEAD~")
 	assert.Contains(t, c.Must("render", "stack", "--supersede", "HEAD~"), "-alice")
 	require.Equal(t, 2, c.Run("diff", "--against-ref", "HEAD~").Code)

@@ -60,7 +60,7 @@ func TestTheCommandsAskTheNodesOfALiveCluster(t *testing.T) {
 
 	userData, held := c.aws.userData(t), c.liveManifest("controller")
 	c.Must("rotate", "service-account")
-	require.Equal(t, map[string]plan.Action{"controller": plan.Update}, c.update("none", "--skip-wait"))
+	require.Equal(t, map[string]plan.Action{"controller": plan.Update, "web": plan.Update}, c.update("none", "--skip-wait"))
 	require.Equal(t, userData, c.aws.userData(t))
 	require.Regexp(t, `i-\w+ +controller +behind`, c.Must("status"))
 	c.refuses("rotate service-account", "not every node has installed", "of controller")

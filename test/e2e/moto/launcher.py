@@ -27,6 +27,7 @@ from moto.moto_server.werkzeug_app import (
     DomainDispatcherApplication,
     create_backend_app,
 )
+from moto.route53.models import HostedZoneIdentifier
 from moto.ssm.models import Parameter, SimpleSystemManagerBackend, ssm_backends
 from werkzeug.serving import make_server
 
@@ -183,7 +184,7 @@ def mend_digest_signing() -> None:
     sign = KmsResponse.sign
 
     def sign_digest(response: KmsResponse) -> str:
-        request = response.parameters
+        request = json.loads(response.body)
         if (request.get("MessageType"), request["SigningAlgorithm"]) != ("DIGEST", "ECDSA_SHA_256"):
             return sign(response)
         key = response.kms_backend.describe_key(request["KeyId"])
@@ -191,6 +192,12 @@ def mend_digest_signing() -> None:
         return json.dumps({"KeyId": key.arn, "Signature": b64encode(signature).decode()})
 
     patch(KmsResponse, "sign", sign_digest)
+
+
+def mend_zone_ids() -> None:
+    """moto's IDs of hosted zones do not start with Z."""
+    generate = HostedZoneIdentifier.generate
+    patch(HostedZoneIdentifier, "generate", lambda *args, **kwargs: "Z" + generate(*args, **kwargs)[1:])
 
 
 def add_debian_image() -> None:
@@ -260,6 +267,7 @@ def main() -> None:
     mend_stack_under_review()
     mend_deletion()
     mend_digest_signing()
+    mend_zone_ids()
     add_debian_image()
     host, _, port = sys.argv[1].rpartition(":")
     server = make_server(host, int(port), Recorder(), threaded=True)

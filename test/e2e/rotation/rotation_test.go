@@ -67,6 +67,9 @@ func TestRotatingTheCAAndTheSigningAndAtRestKeys(t *testing.T) {
 			for _, name := range []string{"ca", "service-account", "encryption-config"} {
 				r.Holdfast("rotate", name)
 			}
+			if stage == "drop the old" {
+				r.Holdfast("rotate", "--end-cross-signing")
+			}
 			require.Equal(t, []string{"controller", "controller", rig.Pool}, r.Update())
 		})
 		logs.follow(t, r)
