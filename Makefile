@@ -40,6 +40,7 @@ fuzz:
 bench:
 	go test ./test/bench -run '^$$' -bench . -skip NodeInstall -benchtime 21x -timeout=30m
 	go test ./test/bench -run '^$$' -bench NodeInstall -benchtime 3x
+	go test ./cmd/holdfast-agent/internal/webhook -run '^$$' -bench Review -benchtime 5000x
 
 lint:
 	$(with_tools) .ci/lint

@@ -72,7 +72,9 @@ type proposal struct {
 	secret   canonical.Secret
 	source   string
 	consents guard.Consents
-	// revoked are rows whose tokens must never come back.
+	// oneUser says that secret lists only the rows of tokens.csv that take the place of revoked, whose tokens must never
+	// come back.
+	oneUser bool
 	revoked []tokens.Row
 }
 
@@ -108,7 +110,7 @@ func (s *Store) edit(ctx context.Context, name string, propose func(catalog.Asse
 		return false, err
 	}
 	if old != nil && changed {
-		s.copies.Refresh(old, p.secret)
+		s.copies.Refresh(old, p.secret.Plaintext)
 	}
 	if a.Row == nil && s.spec.Custom[a.Name] == nil {
 		s.notef("No node holds %s yet; name it as a credential in customFiles.", a.Name)
@@ -163,7 +165,7 @@ func (s *Store) vet(ctx context.Context, a catalog.Asset, p proposal) (marks []f
 	// A file that cannot be opened counts as lost, so that it can be replaced.
 	if before, err := s.vault.Open(a); err == nil {
 		change.Before.Plaintext = before
-		if a.Kind == catalog.KindTokens {
+		if change.Before.Tokens.Rows = p.revoked; a.Kind == catalog.KindTokens && !p.oneUser {
 			change.Before.Tokens.Rows, _ = tokens.ParseCanonical(before)
 		}
 	}

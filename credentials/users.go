@@ -14,19 +14,21 @@ import (
 
 // Tokens returns the rows of the sealed tokens.csv.
 func (s *Store) Tokens(ctx context.Context) ([]tokens.Row, error) {
+	return readTokens(ctx, s, tokens.ParseCanonical)
+}
+
+func readTokens[T any](ctx context.Context, s *Store, parse func([]byte) (T, error)) (parsed T, err error) {
+	var plaintext []byte
 	a := s.catalog.Asset(Tokens)
-	if s.vault.Ring != nil && s.vault.NeverExisted(a) {
-		return nil, nil
+	if s.vault.Ring == nil || !s.vault.NeverExisted(a) {
+		if plaintext, err = s.Read(ctx, Tokens); err != nil {
+			return parsed, err
+		}
 	}
-	plaintext, err := s.Read(ctx, Tokens)
-	if err != nil {
-		return nil, err
+	if parsed, err = parse(plaintext); err != nil {
+		err = fmt.Errorf("%s: %w; replace it with `holdfast credentials edit %s`", a.Path(), err, Tokens)
 	}
-	rows, err := tokens.ParseCanonical(plaintext)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w; replace it with `holdfast credentials edit %s`", a.Path(), err, Tokens)
-	}
-	return rows, nil
+	return parsed, err
 }
 
 // AddToken gives a new user a token that does not expire, and returns it.
@@ -103,14 +105,15 @@ func (s *Store) newRow(user, uid string, groups []string, ttl time.Duration) (to
 // replaceUser revokes the rows that a user had, and adds those that next returns. others counts the other users' rows.
 func (s *Store) replaceUser(ctx context.Context, user string, next func(had []tokens.Row, others int) ([]tokens.Row, error)) error {
 	_, err := s.edit(ctx, Tokens, func(catalog.Asset) (proposal, error) {
-		rows, err := s.Tokens(ctx)
+		part, err := readTokens(ctx, s, func(plaintext []byte) (tokens.UserPart, error) { return tokens.CutUser(plaintext, user) })
 		if err != nil {
 			return proposal{}, err
 		}
-		had := slices.DeleteFunc(slices.Clone(rows), func(r tokens.Row) bool { return r.User != user })
-		others := slices.DeleteFunc(rows, func(r tokens.Row) bool { return r.User == user })
-		added, err := next(had, len(others))
-		return proposal{canonical.OfRows(append(others, added...)), "auth-token", EditOptions{AllowEmpty: true}.consents(), had}, err
+		added, err := next(part.Rows, part.Others)
+		return proposal{
+			secret: canonical.Secret{Plaintext: part.With(added), Tokens: tokens.File{Rows: added}},
+			source: "auth-token", consents: EditOptions{AllowEmpty: true}.consents(), oneUser: true, revoked: part.Rows,
+		}, err
 	})
 	return err
 }

@@ -3,10 +3,8 @@
 package tokens
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/base64"
-	"encoding/csv"
 	"errors"
 	"fmt"
 	"io"
@@ -106,38 +104,6 @@ func parseExpiry(cell string) (time.Time, error) {
 		return time.Time{}, errors.New("the expiry must be a time with its zone, such as 2030-01-31T12:00:00Z")
 	}
 	return expires, nil
-}
-
-// ParseCanonical reads exactly what Format writes. Unlike Parse it guesses nothing, so it suits what was sealed.
-func ParseCanonical(data []byte) ([]Row, error) {
-	reader := csv.NewReader(bytes.NewReader(data))
-	reader.FieldsPerRecord, reader.ReuseRecord = -1, true
-	var rows []Row
-	for {
-		cells, err := reader.Read()
-		if errors.Is(err, io.EOF) {
-			return rows, nil
-		}
-		var row Row
-		if err == nil {
-			row, err = standardLayout.row(cells)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("row %d is not in canonical form: %w", len(rows)+1, err)
-		}
-		rows = append(rows, row)
-	}
-}
-
-// Format returns the canonical file: rows sorted by user, \n after each, and nothing else.
-func Format(rows []Row) []byte {
-	rows = slices.Clone(rows)
-	slices.SortFunc(rows, func(a, b Row) int { return cmp.Or(cmp.Compare(a.User, b.User), cmp.Compare(a.Token, b.Token)) })
-	text := []byte{}
-	for _, row := range rows {
-		text = append(text, row.line()...)
-	}
-	return text
 }
 
 // quote also guards what only Parse gives a meaning to, so that the canonical form reads back as itself.

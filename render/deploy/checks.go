@@ -3,6 +3,7 @@ package deploy
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -22,7 +23,7 @@ func (u *Update) check(ctx context.Context, before plan.Rendering) (err error) {
 	if u.after, err = cfn.Parse(u.release.Rendering.Stack); err != nil {
 		return fmt.Errorf("rendered/stack.json: %w", err)
 	}
-	if err := u.release.checkParameter(u.after); err != nil {
+	if err := u.release.checkParameter(cfn.At(u.after.Sections, "Parameters", layout.RecordParameter) != nil); err != nil {
 		return err
 	}
 	if err := u.checkImages(ctx); err != nil {
@@ -49,18 +50,18 @@ func (u *Update) check(ctx context.Context, before plan.Rendering) (err error) {
 
 // Check refuses what Prepare would refuse in the release itself, whatever is deployed.
 func (r *Release) Check() error {
-	template, err := cfn.Parse(r.Rendering.Stack)
-	if err != nil {
+	var template struct{ Parameters map[string]json.RawMessage }
+	if err := json.Unmarshal(r.Rendering.Stack, &template); err != nil {
 		return fmt.Errorf("rendered/stack.json: %w", err)
 	}
 	if _, err := r.template(); err != nil {
 		return err
 	}
-	return r.checkParameter(template)
+	return r.checkParameter(template.Parameters[layout.RecordParameter] != nil)
 }
 
-func (r *Release) checkParameter(template *cfn.Template) error {
-	if cfn.At(template.Sections, "Parameters", layout.RecordParameter) == nil || bytes.Count(r.Rendering.Stack, []byte(layout.RecordParameter)) < 2 {
+func (r *Release) checkParameter(declared bool) error {
+	if !declared || bytes.Count(r.Rendering.Stack, []byte(layout.RecordParameter)) < 2 {
 		return fmt.Errorf("the stack must have the parameter %s and a resource that uses it; "+
 			"put them back in stack-templates/stack.json.tmpl", layout.RecordParameter)
 	}

@@ -41,8 +41,10 @@ func Breaking(before, after Rendering) error {
 		if role != layout.Etcd {
 			release = "kubernetesVersion"
 			earlier, later := before.InputsOf(group), after.InputsOf(group)
-			for _, key := range changedKeys(earlier, later) {
-				note(key, earlier.Settings[key], later.Settings[key], fixedSettings[key])
+			for _, key := range cfn.Keys(fixedSettings, nil) {
+				if differs(key, earlier, later) {
+					note(key, earlier.Settings[key], later.Settings[key], fixedSettings[key])
+				}
 			}
 		}
 		if from, to := before.Release(group), after.Release(group); from != "" && to != "" && from != to {

@@ -120,14 +120,14 @@ func (in *Inputs) GuessSettings(nodeFile func(group, path string) []byte) {
 
 // changedKeys returns the settings that are known to differ, sorted.
 func changedKeys(before, after Inputs) []string {
-	if before.Settings == nil || after.Settings == nil {
-		return nil
-	}
-	return slices.DeleteFunc(cfn.Keys(before.Settings, after.Settings), func(key string) bool {
-		from, had := before.Settings[key]
-		to, has := after.Settings[key]
-		return had == has && from == to || before.Partial && !had || after.Partial && !has
-	})
+	return slices.DeleteFunc(cfn.Keys(before.Settings, after.Settings), func(key string) bool { return !differs(key, before, after) })
+}
+
+func differs(key string, before, after Inputs) bool {
+	from, had := before.Settings[key]
+	to, has := after.Settings[key]
+	known := before.Settings != nil && after.Settings != nil && (had || !before.Partial) && (has || !after.Partial)
+	return known && (had != has || from != to)
 }
 
 var digestPattern = regexp.MustCompile(`^[0-9a-f]{64}$`)

@@ -22,19 +22,22 @@ func (d Directory) Export(ctx context.Context, options deploy.Options) (index *e
 		if err != nil {
 			return err
 		}
+		// Checking the stack takes as long as laying the files out, and touches nothing that they do.
+		checked := make(chan error, 1)
+		go func() { checked <- release.Check() }()
 		if !options.AllowBreaking {
 			err = p.checkBreaking(result)
 		}
-		if err := cmp.Or(err, release.Check(), result.CheckIssued()); err != nil {
+		if err == nil {
+			index, err = p.queueExport(result, release.Bundles)
+		}
+		if err := cmp.Or(err, <-checked, result.CheckIssued()); err != nil {
 			return err
 		}
 		if roster := result.Rendering.Roster; roster != nil && !p.workspace.holds(RenderedDir+"/"+layout.Roster, roster) {
-			if err := p.Credentials.VerifyRoster(ctx); err != nil {
-				return err
-			}
+			return p.Credentials.VerifyRoster(ctx)
 		}
-		index, err = p.queueExport(result, release.Bundles)
-		return err
+		return nil
 	})
 	return index, err
 }

@@ -95,16 +95,19 @@ func BenchmarkFirstCredentials(b *testing.B) {
 	}
 }
 
+func setUsers(p *harness.Project, count int) {
+	var rows strings.Builder
+	for i := range count {
+		fmt.Fprintf(&rows, "%044d,user%[1]d,%[1]d,\"dev,team%d\"\n", i, i%50)
+	}
+	p.Set("tokens.csv", rows.String())
+}
+
 func BenchmarkAddUser(b *testing.B) {
 	for _, count := range []int{10_000, 100_000} {
 		b.Run(fmt.Sprint(count, " tokens"), func(b *testing.B) {
 			p := rendered(b, 5)
-			var rows strings.Builder
-			for i := range count {
-				fmt.Fprintf(&rows, "%044d,user%[1]d,%[1]d,\"dev,team%d\"\n", i, i%50)
-			}
-			p.Set("tokens.csv", rows.String())
-			rows.Reset()
+			setUsers(p, count)
 			measure(b, p, 0, func() *exec.Cmd {
 				count++
 				return p.Command("holdfast", "auth-token", "add", fmt.Sprint("user", count))
@@ -146,6 +149,16 @@ func BenchmarkNodeInstall(b *testing.B) {
 			measure(b, p, 0, func() *exec.Cmd { return node.Command("bash", node.Script) })
 		})
 	}
+}
+
+func BenchmarkNodeInstallByTheAgent(b *testing.B) {
+	p := withSecretFiles(b, 1000)
+	p.Append("cluster.yaml", "credentialDelivery: live\n")
+	p.Must("update", "--export")
+	p.At(p.Home).Write("key.txt", p.Secret("credentials", "role-key", "worker"))
+	measure(b, p, 0, func() *exec.Cmd {
+		return p.With("HOLDFAST_ROOT="+b.TempDir()).Command(harness.AgentBinary(), "sync", "--from", "exported", "--group", "app")
+	})
 }
 
 func BenchmarkRefusal(b *testing.B) {

@@ -99,7 +99,7 @@ func bootstrapToken(data []byte) ([]byte, error) {
 	if !anyTokenPattern.Match(token) {
 		return nil, errors.New("it must hold one token of letters, digits and . _ ~ + / = : -")
 	}
-	return append(token, '\n'), nil
+	return append(slices.Clip(token), '\n'), nil
 }
 
 // Summarize returns the little that a sealed file's header tells about its canonical plaintext. It may be empty.

@@ -156,11 +156,14 @@ func (c *Copies) Remember(file *Copy) {
 }
 
 // Refresh rewrites a file after holdfast itself has changed the secret.
-func (c *Copies) Refresh(old *Copy, current canonical.Secret) {
+func (c *Copies) Refresh(old *Copy, current []byte) {
 	for _, row := range old.Tokens.Rows {
 		c.memory.Revoked = append(c.memory.Revoked, tokenDigest(row))
 	}
-	fresh := &Copy{old.Asset, canonical.Secret{Plaintext: current.Plaintext, Tokens: tokens.File{Rows: current.Tokens.Rows}}}
+	fresh := &Copy{old.Asset, canonical.Secret{Plaintext: current}}
+	if old.Asset.Kind == catalog.KindTokens {
+		fresh.Tokens.Rows, _ = tokens.ParseCanonical(current) // it has just been sealed in that form
+	}
 	c.read[old.Asset.Name] = fresh
 	c.Remember(fresh)
 	c.vault.Put(vault.Change{Path: old.Asset.PlaintextPath(), Data: append([]byte{}, fresh.Plaintext...), Mode: 0o600, Plaintext: true})

@@ -3,9 +3,9 @@ package sealed
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 
@@ -50,8 +50,8 @@ func (f *File) Seal(payload []byte) error {
 			return err
 		}
 	}
-	var out bytes.Buffer
-	armored := armor.NewWriter(&out)
+	out := bytes.NewBuffer(make([]byte, 0, len(payload)*137/100+2048)) // base64 in lines, and the header
+	armored := armor.NewWriter(out)
 	encrypted, err := age.Encrypt(armored, recipients...)
 	if err != nil {
 		return err
@@ -70,11 +70,11 @@ func (f *File) Open(identities ...age.Identity) ([]byte, error) {
 	if err != nil {
 		return nil, errors.New("the keyring's operator key does not open it")
 	}
-	payload, err := io.ReadAll(decrypted)
-	if err != nil {
+	payload := bytes.NewBuffer(make([]byte, 0, len(f.Armor)*3/4+bytes.MinRead))
+	if _, err := payload.ReadFrom(decrypted); err != nil {
 		return nil, errors.New("its ciphertext is damaged")
 	}
-	return f.Fingerprint.Plaintext(payload)
+	return f.Fingerprint.Plaintext(payload.Bytes())
 }
 
 // Versions returns every fingerprint that the secret has had, the current one last.
@@ -83,7 +83,10 @@ func (f *File) Versions() []fingerprint.Fingerprint {
 }
 
 // Bytes returns the file as it is stored.
-func (f *File) Bytes() []byte {
+func (f *File) Bytes() []byte { return slices.Concat(f.header(), f.Armor) }
+
+// header ends with the checksum, which covers the armor too.
+func (f *File) header() []byte {
 	header := fmt.Appendf(nil, "%s%s\nname: %s\nfingerprint: %s\n", Magic, version, f.Name, f.Fingerprint)
 	if f.Summary != "" {
 		header = fmt.Appendf(header, "summary: %s\n", f.Summary)
@@ -94,13 +97,18 @@ func (f *File) Bytes() []byte {
 	for _, r := range f.Recipients {
 		header = fmt.Appendf(header, "recipient: %s %s\n", r.Holder, r.Key)
 	}
-	checksum := fingerprint.Of(slices.Concat(header, f.Armor))
-	return slices.Concat(header, fmt.Appendf(nil, "checksum: %s\n", checksum), f.Armor)
+	checksum := sha256.New()
+	checksum.Write(header)
+	checksum.Write(f.Armor)
+	return fmt.Appendf(header, "checksum: %x\n", checksum.Sum(nil))
 }
 
 // Parse reads a stored file and verifies its checksum. It needs no key.
 func Parse(data []byte) (*File, error) {
-	data = append(bytes.TrimSpace(text.Clean(data)), '\n')
+	data = text.Clean(data)
+	if trimmed := bytes.TrimSpace(data); len(trimmed) != len(data)-1 || !bytes.HasSuffix(data, []byte("\n")) {
+		data = append(slices.Clip(trimmed), '\n')
+	}
 	if line := text.ConflictLine(data); line > 0 {
 		return nil, fmt.Errorf("line %d: %w", line, text.ErrConflict)
 	}
@@ -122,7 +130,7 @@ func Parse(data []byte) (*File, error) {
 		}
 	}
 	// Writing it again checks the checksum, and also that no field is missing, repeated or out of order.
-	if !bytes.Equal(f.Bytes(), data) {
+	if !bytes.Equal(f.header(), data[:len(data)-len(f.Armor)]) {
 		return nil, errors.New("its checksum does not match, so it has been damaged or edited")
 	}
 	return f, nil

@@ -1,6 +1,9 @@
 package settings
 
-import "regexp"
+import (
+	"regexp"
+	"sync"
+)
 
 // unknownAdvice is for a key that no release of kube-aws documents.
 const unknownAdvice = "holdfast knows no such setting of kube-aws, so it has no effect; " +
@@ -12,7 +15,7 @@ const ownUnit = "with a systemd unit below userdata/files/"
 // gives the consequence and, after a semicolon, what to do. A flag is written as SETTING.FLAG, and the end-to-end tests
 // try each on the real program.
 var advice = []struct {
-	pattern *regexp.Regexp
+	pattern func() *regexp.Regexp
 	text    string
 }{
 	// Images and releases.
@@ -133,12 +136,15 @@ var advice = []struct {
 	{ending(`customSettings`), "only your edits to kube-aws's templates read these; write the values into holdfast's templates"},
 }
 
-func ending(pattern string) *regexp.Regexp { return regexp.MustCompile(`(?:^|\.)(?:` + pattern + `)$`) }
+// ending compiles on first use, since every command would otherwise pay for the whole table.
+func ending(pattern string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?:^|\.)(?:` + pattern + `)$`) })
+}
 
 // adviceFor also reports whether the path is known.
 func adviceFor(path string) (string, bool) {
 	for _, a := range advice {
-		if a.pattern.MatchString(path) {
+		if a.pattern().MatchString(path) {
 			return a.text, true
 		}
 	}
