@@ -23,8 +23,9 @@ flock 9
 provide tools kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 \
 	moto=5.1.22 flask flask-cors golangci-lint=2.12.2 actionlint ruff mypy
 provide opentofu opentofu=1.11 terraform-provider-aws=6.46.0
-# The package lists the provider under Terraform's registry alone.
-ln -sfn registry.terraform.io "$cache/opentofu/plugins/registry.opentofu.org"
+# The package lists the provider under Terraform's registry alone, and OpenTofu follows no link to another.
+plugins=$cache/opentofu/plugins
+[[ -d $plugins/registry.opentofu.org ]] || cp -al "$plugins/registry.terraform.io" "$plugins/registry.opentofu.org"
 # Its libraries conflict with moto's.
 provide cfn-lint cfn-lint=1.47.1 python=3.12
 # The package's own command imports a module that it lacks.

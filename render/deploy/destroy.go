@@ -40,7 +40,7 @@ func (s *Stack) PrepareDeletion(ctx context.Context) (*Deletion, error) {
 		return d, nil
 	case current.busy() && !d.Running && current.StackStatus != types.StackStatusCreateInProgress:
 		return nil, current.checkUsable()
-	case aws.ToBool(current.EnableTerminationProtection):
+	case aws.ToBool(current.EnableTerminationProtection) && !current.failedToCreate():
 		return nil, fmt.Errorf("the stack %s has termination protection; deploy `terminationProtection: false`, or run `aws cloudformation "+
 			"update-termination-protection --no-enable-termination-protection --stack-name %[1]s`", s.name)
 	}
@@ -53,6 +53,12 @@ func (s *Stack) PrepareDeletion(ctx context.Context) (*Deletion, error) {
 func (d *Deletion) Apply(ctx context.Context) (err error) {
 	if d.operation, err = d.stack.begin(ctx, aws.ToString(d.current.StackId), d.current); err != nil {
 		return err
+	}
+	// Only a stack that never became a cluster is still protected here, and no deploy could turn that off.
+	if aws.ToBool(d.current.EnableTerminationProtection) {
+		if err := d.stack.protect(ctx, false); err != nil {
+			return err
+		}
 	}
 	_, err = d.stack.cloudFormation.DeleteStack(ctx, &cloudformation.DeleteStackInput{StackName: d.current.StackId})
 	if err != nil {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/md5"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -165,6 +166,9 @@ func (f *fake) answer(input any) (any, error) {
 		events, next := page(f.events, in.NextToken, 1)
 		return &cf.DescribeStackEventsOutput{StackEvents: events, NextToken: next}, nil
 	case *cf.DeleteStackInput:
+		if aws.ToBool(f.stack.EnableTerminationProtection) {
+			return nil, errors.New("the stack cannot be deleted while TerminationProtection is enabled")
+		}
 		f.steps = []func(){func() {}, f.enter("DELETE_IN_PROGRESS"), f.enter("DELETE_COMPLETE")}
 		if f.failure != "" {
 			f.steps = append(f.steps[:2], f.fail("VPC", "DELETE_FAILED", f.failure), f.enter("DELETE_FAILED"))

@@ -95,7 +95,8 @@ func TestBreakingChangesAreRefusedOnlineAndOffline(t *testing.T) {
 		c.write("cluster.yaml", strings.Replace(demoSettings, "v1.34.3", "v1.34.2", 1))
 		_, err := c.RenderStack(t.Context(), workflows.RenderRequest{})
 		require.ErrorIs(t, err, plan.ErrBreaking)
-		require.ErrorIs(t, c.Export(t.Context(), deploy.Options{}), plan.ErrBreaking)
+		_, err = c.Export(t.Context(), deploy.Options{})
+		require.ErrorIs(t, err, plan.ErrBreaking)
 		require.NoError(t, c.deploy(workflows.DeployRequest{Options: deploy.Options{AllowBreaking: true}}))
 	})
 }
@@ -106,7 +107,8 @@ func TestCausesAreInTheUsersWords(t *testing.T) {
 		c.set("[0.0.0.0/0]", "[0.0.0.0/0, 192.0.2.0/24]")
 		c.set("count: 2}", "count: 2, nodeLabels: {tier: web}}")
 		c.set("", "customApiServerSettings: {additionalDnsSans: [api.example.com]}")
-		require.ErrorContains(t, c.Export(t.Context(), deploy.Options{}), "run `holdfast render credentials`")
+		_, err := c.Export(t.Context(), deploy.Options{})
+		require.ErrorContains(t, err, "run `holdfast render credentials`")
 		text := c.render(workflows.RenderRequest{Generate: &credentials.GenerateOptions{}})
 		for _, line := range []string{
 			"etcd-0 unchanged\n",
@@ -117,6 +119,15 @@ func TestCausesAreInTheUsersWords(t *testing.T) {
 		} {
 			assert.Contains(t, text, line)
 		}
+	})
+}
+
+func TestProtectionDoesNotKeepAStackWhoseFirstDeployFailed(t *testing.T) {
+	withCheckout(t, func(t *testing.T, c *checkout) {
+		c.aws.stack.StackStatus, c.aws.stack.EnableTerminationProtection = "ROLLBACK_COMPLETE", new(true)
+		_, err := c.Destroy(t.Context(), workflows.DestroyRequest{})
+		require.NoError(t, err)
+		assert.EqualValues(t, "DELETE_COMPLETE", c.aws.stack.StackStatus)
 	})
 }
 

@@ -25,11 +25,15 @@ func (u *Update) switchProtection(ctx context.Context) error {
 	if !u.protectionDiffers() {
 		return nil
 	}
-	_, err := u.stack.cloudFormation.UpdateTerminationProtection(ctx, &cloudformation.UpdateTerminationProtectionInput{
-		StackName: &u.stack.name, EnableTerminationProtection: &u.release.TerminationProtection,
+	return u.stack.protect(ctx, u.release.TerminationProtection)
+}
+
+func (s *Stack) protect(ctx context.Context, on bool) error {
+	_, err := s.cloudFormation.UpdateTerminationProtection(ctx, &cloudformation.UpdateTerminationProtectionInput{
+		StackName: &s.name, EnableTerminationProtection: &on,
 	})
 	if err != nil {
-		return fmt.Errorf("setting the termination protection of %s: %w", u.stack.name, err)
+		return fmt.Errorf("setting the termination protection of %s: %w", s.name, err)
 	}
 	return nil
 }

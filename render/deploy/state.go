@@ -109,15 +109,21 @@ func (st *state) advancing() bool {
 		st.StackStatus == types.StackStatusUpdateCompleteCleanupInProgress
 }
 
+func (st *state) failedToCreate() bool {
+	return st.StackStatus == types.StackStatusCreateFailed || st.StackStatus == types.StackStatusRollbackComplete ||
+		st.StackStatus == types.StackStatusRollbackFailed
+}
+
 // remedy says what to do about a stack that cannot be updated, or returns "".
 func (st *state) remedy() string {
+	if st.failedToCreate() {
+		return "it was never created whole; delete it with `holdfast destroy`, then run `holdfast up`"
+	}
 	where := fmt.Sprintf("--stack-name %s", aws.ToString(st.StackName))
 	switch st.StackStatus {
 	case types.StackStatusCreateComplete, types.StackStatusUpdateComplete, types.StackStatusUpdateRollbackComplete,
 		types.StackStatusImportComplete, types.StackStatusImportRollbackComplete:
 		return ""
-	case types.StackStatusCreateFailed, types.StackStatusRollbackComplete, types.StackStatusRollbackFailed:
-		return "it was never created whole; delete it with `holdfast destroy`, then run `holdfast up`"
 	case types.StackStatusUpdateRollbackFailed:
 		return "mend what stopped the rollback, then run `aws cloudformation continue-update-rollback " + where + "`"
 	case types.StackStatusUpdateFailed:

@@ -99,11 +99,12 @@ func TestARenderClearsConflictsInTheListOfSettings(t *testing.T) {
 
 func TestAProjectThatCannotBeDeployedIsOnlyWarnedOfABreakingChange(t *testing.T) {
 	d := generated(t)
-	require.NoError(t, d.Export(t.Context(), deploy.Options{}))
+	_, err := d.Export(t.Context(), deploy.Options{})
+	require.NoError(t, err)
 	var said strings.Builder
 	d.Notify = func(text string) { said.WriteString(text) }
 	configure(t, d, "podCIDR: 10.100.0.0/16\n")
-	_, err := d.RenderStack(t.Context(), project.RenderRequest{})
+	_, err = d.RenderStack(t.Context(), project.RenderRequest{})
 	require.NoError(t, err)
 	assert.Contains(t, said.String(), "Warning: this would break a running cluster")
 }

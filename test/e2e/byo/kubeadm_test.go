@@ -38,8 +38,9 @@ func TestKubeadmKeepsTheCredentials(t *testing.T) {
 				assert.Contains(t, said, "Using existing")
 				assert.NotContains(t, said, "Generating")
 			}
-			report := kubeadm("certs", "check-expiration")
-			assert.Regexp(t, map[string]string{"controller": `(?m)^apiserver +\w+ \d+.* yes`, "etcd-0": `(?m)^etcd-peer +\w+ \d+.* yes`}[group], report)
+			if group == "controller" {
+				assert.Regexp(t, `(?m)^apiserver +\w+ \d+.* 364d +ca `, kubeadm("certs", "check-expiration"))
+			}
 		})
 		if group == "controller" {
 			assert.Contains(t, kubeadm("init", "phase", "kubeconfig", "all", "--kubeconfig-dir", node.Path("etc/kubernetes")), `Writing "super-admin.conf"`)

@@ -20,6 +20,8 @@ from cryptography.hazmat.primitives.asymmetric import ec, utils
 from cryptography.hazmat.primitives.hashes import SHA256
 from moto.autoscaling.models import FakeAutoScalingGroup, autoscaling_backends
 from moto.cloudformation import models, parsing
+from moto.cloudformation.responses import CloudFormationResponse
+from moto.core.responses import ActionResult
 from moto.elbv2.models import FakeLoadBalancer
 from moto.iam.models import Role
 from moto.kms.responses import KmsResponse
@@ -200,6 +202,17 @@ def mend_zone_ids() -> None:
     patch(HostedZoneIdentifier, "generate", lambda *args, **kwargs: "Z" + generate(*args, **kwargs)[1:])
 
 
+def add_termination_protection() -> None:
+    """moto reports a stack's protection, but cannot switch it."""
+
+    def switch(response: CloudFormationResponse) -> ActionResult:
+        stack = response.cloudformation_backend.get_stack(response._get_param("StackName"))
+        stack.enable_termination_protection = response._get_bool_param("EnableTerminationProtection")
+        return ActionResult({"StackId": stack.stack_id})
+
+    CloudFormationResponse.update_termination_protection = switch
+
+
 def add_debian_image() -> None:
     """moto has Amazon's public parameters, but not Debian's."""
     get = SimpleSystemManagerBackend.get_parameter
@@ -246,7 +259,7 @@ def describe(environ: Json, body: bytes) -> dict[str, str]:
     # Authorization: AWS4-HMAC-SHA256 Credential=KEY/DATE/REGION/SERVICE/aws4_request, …
     scope = environ.get("HTTP_AUTHORIZATION", "").split("/")
     service = scope[3] if len(scope) > 3 else ""
-    if service == "s3":
+    if service in ("s3", "route53"):
         action = environ["REQUEST_METHOD"]
     elif "HTTP_X_AMZ_TARGET" in environ:
         action = environ["HTTP_X_AMZ_TARGET"].rpartition(".")[2]
@@ -268,6 +281,7 @@ def main() -> None:
     mend_deletion()
     mend_digest_signing()
     mend_zone_ids()
+    add_termination_protection()
     add_debian_image()
     host, _, port = sys.argv[1].rpartition(":")
     server = make_server(host, int(port), Recorder(), threaded=True)

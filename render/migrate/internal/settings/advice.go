@@ -31,8 +31,8 @@ var advice = []struct {
 	// The pod network and DNS.
 	{ending(`useCalico|networking\.selfHosting`), "holdfast's podNetwork is flannel, and with flannel alone every NetworkPolicy is silently ignored; " +
 		"install Canal, Calico or Cilium if you have any"},
-	{ending(`networking\.amazonVPC`), "holdfast installs no pod network; deploy the VPC CNI, and attach its policy with iam.role.managedPolicies"},
-	{ending(`networking\.\w+Config`), "holdfast installs no pod network; make this change in the manifest of the one that you install"},
+	{ending(`networking\.amazonVPC`), "holdfast ships only flannel; deploy the VPC CNI in its place, and attach its policy with iam.role.managedPolicies"},
+	{ending(`networking\.\w+Config`), "holdfast does not configure this; make the change in the manifest of the pod network that you install"},
 	{ending(`ipvsMode`), "kube-proxy uses iptables; for large clusters set kubeProxy.flags.proxy-mode to nftables"},
 	{ending(`kubeDns\.autoscaler`), "CoreDNS does not grow with the cluster; set kubeDns.replicas"},
 	{ending(`kubeDns\.(?:dnsmasq|nodeLocalResolver\w*)`), "nodes have no DNS cache; deploy NodeLocal DNSCache if you need one"},
