@@ -166,11 +166,11 @@ type images struct{ asked []string }
 func (i *images) Do(request *http.Request) (*http.Response, error) {
 	body, err := io.ReadAll(request.Body)
 	i.asked = append(i.asked, request.URL.Host+" "+string(body))
-	reply := `<DescribeImagesResponse><imagesSet><item><architecture>arm64</architecture></item></imagesSet></DescribeImagesResponse>`
+	status, reply := http.StatusOK, `<DescribeImagesResponse><imagesSet><item><architecture>arm64</architecture></item></imagesSet></DescribeImagesResponse>`
 	if !strings.Contains(string(body), "ami-0000000a") {
-		reply = `<Response><Errors><Error><Code>UnauthorizedOperation</Code></Error></Errors></Response>`
+		status, reply = http.StatusForbidden, `<Response><Errors><Error><Code>UnauthorizedOperation</Code></Error></Errors></Response>`
 	}
-	return &http.Response{Body: io.NopCloser(strings.NewReader(reply))}, err
+	return &http.Response{StatusCode: status, Body: io.NopCloser(strings.NewReader(reply))}, err
 }
 
 func TestAnImageOfAnotherArchitectureIsRefused(t *testing.T) {
@@ -191,6 +191,6 @@ func TestAnImageOfAnotherArchitectureIsRefused(t *testing.T) {
 
 		c.set("ami-0000000a", "ami-0000000b")
 		require.NoError(t, c.deploy(allow("all")))
-		assert.Contains(t, c.said.String(), "ami-0000000b was not checked: ec2:DescribeImages does not list it (UnauthorizedOperation)")
+		assert.Contains(t, c.said.String(), "ami-0000000b was not checked: api error UnauthorizedOperation")
 	})
 }

@@ -34,6 +34,9 @@ func TestEveryCommandPointsToMigrate(t *testing.T) {
 	all := commands(m.Project)
 	require.Subset(t, all, []string{"init", "render credentials", "apply", "destroy", "auth-token add", "show certificates"})
 	for _, command := range append(all, "render credentials --generate-ca", "apply --force", "init --cluster-name a --region us-west-2") {
+		if command == "kubeconfig sync" {
+			command += " --auth-token alice" // its other sources need no project
+		}
 		// A command checks the number of its arguments first.
 		result := m.old.Run(strings.Fields(command)...)
 		if found := regexp.MustCompile(`(\d) arg\(s\)`).FindStringSubmatch(result.Stderr); found != nil {
