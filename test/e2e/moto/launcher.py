@@ -22,6 +22,7 @@ from moto.autoscaling.models import FakeAutoScalingGroup, autoscaling_backends
 from moto.cloudformation import models, parsing
 from moto.cloudformation.responses import CloudFormationResponse
 from moto.core.responses import ActionResult
+from moto.ec2.models.amis import Ami
 from moto.elbv2.models import FakeLoadBalancer
 from moto.iam.models import Role
 from moto.kms.responses import KmsResponse
@@ -202,6 +203,11 @@ def mend_zone_ids() -> None:
     patch(HostedZoneIdentifier, "generate", lambda *args, **kwargs: "Z" + generate(*args, **kwargs)[1:])
 
 
+def mend_resource_list() -> None:
+    """moto lists None for a resource whose type it lacks, and then fails on it."""
+    models.Stack.stack_resources = property(lambda stack: [r for r in stack.resource_map.values() if r is not None])
+
+
 def add_termination_protection() -> None:
     """moto reports a stack's protection, but cannot switch it."""
 
@@ -214,7 +220,9 @@ def add_termination_protection() -> None:
 
 
 def add_debian_image() -> None:
-    """moto has Amazon's public parameters, but not Debian's."""
+    """moto has Amazon's public parameters, but not Debian's, nor an image with Debian's root device."""
+    create = Ami.__init__
+    patch(Ami, "__init__", lambda *args, **kwargs: create(*args, **kwargs | {"root_device_name": "/dev/xvda"}))
     get = SimpleSystemManagerBackend.get_parameter
 
     def get_or_debian(backend: SimpleSystemManagerBackend, name: str) -> object:
@@ -281,6 +289,7 @@ def main() -> None:
     mend_deletion()
     mend_digest_signing()
     mend_zone_ids()
+    mend_resource_list()
     add_termination_protection()
     add_debian_image()
     host, _, port = sys.argv[1].rpartition(":")
