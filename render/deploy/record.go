@@ -163,14 +163,14 @@ func parseRecord(record object) (*Deployment, error) {
 		prefix: layout.PrefixOfRecord(record.key),
 	}
 	for path, content := range files {
-		switch dir, name, _ := strings.Cut(path, "/"); {
-		case dir == indexName:
+		switch dir, name, _ := strings.Cut(path, "/"); dir {
+		case indexName:
 			if err := json.Unmarshal(content, &d.index); err != nil {
 				return nil, err
 			}
-		case dir == credentials.Dir:
+		case credentials.Dir:
 			d.Files[path] = content
-		case dir == layout.RenderedDir:
+		case layout.RenderedDir:
 			d.Rendering.Add(name, content)
 		}
 	}

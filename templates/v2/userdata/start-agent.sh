@@ -6,10 +6,10 @@ set -euo pipefail
 source /opt/holdfast/lib/common
 
 fetch_agent() {
-  local pointer architecture sum
+  local value architecture sum
   architecture=$(dpkg --print-architecture)
-  pointer=$(aws ssm get-parameter --name "$POINTER" --query Parameter.Value --output text) || return
-  sum=$(jq --raw-output --arg architecture "$architecture" '.agent[$architecture]' <<<"$pointer") || return
+  value=$(aws ssm get-parameter --name "$POINTER" --query Parameter.Value --output text) || return
+  sum=$(jq --raw-output --arg architecture "$architecture" '.agent[$architecture]' <<<"$value") || return
   [[ $sum =~ ^[0-9a-f]{64}$ ]] || die "the pointer names no agent for $architecture"
   aws s3api get-object --bucket "$BUCKET" --key "$AGENT_PREFIX$sum" "$sum" >/dev/null || return
   sha256sum --check --quiet <<<"$sum  $sum" && chmod 0755 "$sum" && sync "$sum" && ln -s "$sum" current

@@ -5,6 +5,7 @@ package deploy_test
 import (
 	"encoding/json"
 	"fmt"
+	"path"
 	"strings"
 	"testing"
 
@@ -49,7 +50,7 @@ func TestDoctor(t *testing.T) {
 
 	keys := kms.NewFromConfig(c.aws.Config())
 	disabled := c.aws.CreateKey(t)
-	_, err := keys.DisableKey(t.Context(), &kms.DisableKeyInput{KeyId: &disabled})
+	_, err := keys.DisableKey(t.Context(), &kms.DisableKeyInput{KeyId: new(path.Base(disabled))})
 	require.NoError(t, err)
 	asymmetric, err := keys.CreateKey(t.Context(), &kms.CreateKeyInput{KeySpec: "ECC_NIST_P256", KeyUsage: "SIGN_VERIFY"})
 	require.NoError(t, err)

@@ -132,7 +132,7 @@ func watch(ctx context.Context, config *rest.Config, version string, seen *sync.
 	for {
 		response, err := send(ctx, config, http.MethodGet, secrets+"?watch=1&fieldSelector=metadata.name=busy&resourceVersion="+version, "")
 		if ctx.Err() != nil {
-			return nil
+			return nil //nolint:nilerr // the test has ended the watch
 		}
 		if err != nil {
 			return err

@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://assets/clusters/demo/bundles/controller/4f0da905e2006de3e99c365fb795006966b5ee6514edccb9f36187e7c052bbaa.tar'
+   BUNDLE_URL='s3://assets/clusters/demo/bundles/controller/3dbb85389b1ef0f2a6fd235cd456c9ff6951c938ad7cf7d8aaab332e609a2731.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='4f0da905e2006de3e99c365fb795006966b5ee6514edccb9f36187e7c052bbaa'
+   MANIFEST_SHA256='3dbb85389b1ef0f2a6fd235cd456c9ff6951c938ad7cf7d8aaab332e609a2731'
    REGION='us-west-2'
    ROLE='controller'
    set -euo pipefail

@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://assets/clusters/demo/bundles/etcd-0/69c01b25bdde0a480cfa772dca82c0cd10aa76fce736239a8f1a950fb29f7035.tar'
+   BUNDLE_URL='s3://assets/clusters/demo/bundles/etcd-0/15ba7c7827e732a8392547b43fe7c09793606e192c354c493561a5a475aedfaf.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='69c01b25bdde0a480cfa772dca82c0cd10aa76fce736239a8f1a950fb29f7035'
+   MANIFEST_SHA256='15ba7c7827e732a8392547b43fe7c09793606e192c354c493561a5a475aedfaf'
    REGION='us-west-2'
    ROLE='etcd'
    set -euo pipefail

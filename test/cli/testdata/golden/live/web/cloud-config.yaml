@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://assets/clusters/demo/bundles/web/a6e2ad3407234977227cd415f9fd76000f0fc87b53296ea27134f8021cfee2f5.tar'
+   BUNDLE_URL='s3://assets/clusters/demo/bundles/web/d282eac1d4ba0563e97162b338b6e65df6e096492f42f413dec96a6b0db74a11.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='a6e2ad3407234977227cd415f9fd76000f0fc87b53296ea27134f8021cfee2f5'
+   MANIFEST_SHA256='d282eac1d4ba0563e97162b338b6e65df6e096492f42f413dec96a6b0db74a11'
    REGION='us-west-2'
    ROLE='worker'
    set -euo pipefail
