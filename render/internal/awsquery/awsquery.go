@@ -75,7 +75,9 @@ func (c call) send(ctx context.Context, config aws.Config, reply any) error {
 	if err != nil {
 		return err
 	}
-	request.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+	if c.form != "" {
+		request.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+	}
 	if err := v4.NewSigner().SignHTTP(ctx, keys, request, fingerprint.Of([]byte(c.form)).String(), c.service, c.region, time.Now()); err != nil {
 		return err
 	}

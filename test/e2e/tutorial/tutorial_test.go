@@ -37,7 +37,7 @@ func TestTheTutorial(t *testing.T) {
 		require.NoError(t, err)
 		return string(out)
 	}
-	shell("git config --global user.name Test; git config --global user.email test@example.com")
+	shell("mkdir -p ~; git config --global user.name Test; git config --global user.email test@example.com")
 	blocks := harness.CodeBlocks(t, page, "sh")
 	shell(blocks[0] + fmt.Sprintf("BUCKET=%s\nZONE=%s\n", rig.Bucket, r.NewHostedZone("example.com")))
 	var printed strings.Builder
