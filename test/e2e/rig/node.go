@@ -244,6 +244,8 @@ func (n *Node) powerOn() {
 	go func() {
 		defer off()
 		_ = cmd.Wait() // it is usually killed
+		// Another process may get the ID, and a script for this node would then run in that one's namespaces.
+		n.initPID.Store(0)
 		assert.NoError(r.t, removeCgroups(cgroups...))
 	}()
 	require.NoError(r.t, err)
