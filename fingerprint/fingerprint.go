@@ -36,7 +36,19 @@ func Keyed(key []byte, name string, content []byte) Fingerprint {
 
 // Payload returns what is sealed for the named secret: its salt on one line, then the plaintext.
 func Payload(key []byte, name string, plaintext []byte) []byte {
-	return slices.Concat([]byte(Keyed(key, name, plaintext).String()), []byte("\n"), plaintext)
+	return slices.Concat(saltLine(key, name, plaintext), plaintext)
+}
+
+// OfSecret returns the fingerprint of the named secret's Payload, without making that copy of it.
+func OfSecret(key []byte, name string, plaintext []byte) Fingerprint {
+	hash := sha256.New()
+	hash.Write(saltLine(key, name, plaintext))
+	hash.Write(plaintext)
+	return Fingerprint(hash.Sum(nil))
+}
+
+func saltLine(key []byte, name string, plaintext []byte) []byte {
+	return []byte(Keyed(key, name, plaintext).String() + "\n")
 }
 
 // Plaintext checks payload against f and returns it without the salt line.

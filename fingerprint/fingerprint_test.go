@@ -15,9 +15,11 @@ func Example() {
 	payload := fingerprint.Payload([]byte("cluster key"), "app-key", []byte("secret\n"))
 	fmt.Printf("%s", payload)
 	fmt.Println(fingerprint.Of(payload))
+	fmt.Println(fingerprint.OfSecret([]byte("cluster key"), "app-key", []byte("secret\n")))
 	// Output:
 	// fd5964105c4bf936fdc3479d18d4268829d503c7aab0456c3c12c7111712eca7
 	// secret
+	// ce31cefb88e4c9c942fdbc6094ffcbbd1fdb156f28c9d7ad308c8ae6f8854efe
 	// ce31cefb88e4c9c942fdbc6094ffcbbd1fdb156f28c9d7ad308c8ae6f8854efe
 }
 

@@ -130,11 +130,14 @@ func Groups(cluster *config.Cluster) []*Group {
 	return groups
 }
 
-var plainPoolName = regexp.MustCompile(`^[a-z0-9]+$`)
+var (
+	plainPoolName = regexp.MustCompile(`^[a-z0-9]+$`)
+	unpunctuated  = strings.NewReplacer("-", "", "_", "")
+)
 
 // poolID adds a hash when spelling the name as a logical ID would lose something, so that no two pools collide.
 func poolID(name string) string {
-	letters := strings.NewReplacer("-", "", "_", "").Replace(strings.ToLower(name))
+	letters := unpunctuated.Replace(strings.ToLower(name))
 	id := "Pool" + strings.ToUpper(letters[:1]) + letters[1:]
 	if !plainPoolName.MatchString(name) {
 		id += "X" + fingerprint.Of([]byte(name)).String()[:8]

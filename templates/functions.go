@@ -102,9 +102,11 @@ func shellQuote(value any) string {
 	return "$'" + escapeBytes(text, `\'`) + "'"
 }
 
+var unexpanded = strings.NewReplacer("$", "$$", "%", "%%")
+
 // systemdQuote makes a value one argument of an Exec line, where $ and % would otherwise expand.
 func systemdQuote(value any) string {
-	return `"` + strings.NewReplacer("$", "$$", "%", "%%").Replace(escapeBytes(fmt.Sprint(value), `\"`)) + `"`
+	return `"` + unexpanded.Replace(escapeBytes(fmt.Sprint(value), `\"`)) + `"`
 }
 
 func isUnprintable(c rune) bool { return !unicode.IsPrint(c) }

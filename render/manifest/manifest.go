@@ -63,7 +63,7 @@ type Manifest []Entry
 
 // Bytes returns the text form.
 func (m Manifest) Bytes() []byte {
-	text := []byte(heading + "\n")
+	text := m.start(heading)
 	for _, e := range m {
 		text = fmt.Appendf(text, "%s %04o %s %s %s\n", e.Kind, uint32(e.Mode), e.Fingerprint, e.Asset, e.Path)
 	}
@@ -72,12 +72,17 @@ func (m Manifest) Bytes() []byte {
 
 // LiveBytes returns the text form of a live manifest.
 func (m Manifest) LiveBytes() []byte {
-	text := []byte(liveHeading + "\n")
+	text := m.start(liveHeading)
 	for _, e := range m {
 		text = fmt.Appendf(text, "%s %04o %s %s %s %s\n",
 			e.Kind, uint32(e.Mode), e.Fingerprint, e.Asset, cmp.Or(e.Restart, noUnits), e.Path)
 	}
 	return text
+}
+
+func (m Manifest) start(firstLine string) []byte {
+	const usualLine = 160
+	return append(make([]byte, 0, (len(m)+1)*usualLine), firstLine+"\n"...)
 }
 
 // Parse reads either text form, with either kind of line end.

@@ -75,7 +75,7 @@ func (v *Vault) FingerprintKey() []byte { return v.fingerprintKey }
 
 // FingerprintFor returns the fingerprint that a secret would have with this canonical plaintext.
 func (v *Vault) FingerprintFor(a catalog.Asset, plaintext []byte) fingerprint.Fingerprint {
-	return fingerprint.Of(fingerprint.Payload(v.fingerprintKey, a.Name, plaintext))
+	return fingerprint.OfSecret(v.fingerprintKey, a.Name, plaintext)
 }
 
 func forged(a catalog.Asset, cause error) error {

@@ -1,9 +1,11 @@
 package txn
 
 import (
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -43,8 +45,16 @@ func stateOnDisk(name string) string {
 	if info, err := os.Stat(name); err != nil || !info.Mode().IsRegular() {
 		return missing
 	}
-	data, _ := os.ReadFile(name)
-	return stateOf(data)
+	file, err := os.Open(name)
+	if err != nil {
+		return missing
+	}
+	defer file.Close()
+	hash := sha256.New()
+	if _, err := io.Copy(hash, file); err != nil {
+		return missing
+	}
+	return fingerprint.Fingerprint(hash.Sum(nil)).String()
 }
 
 func newOperation(root string, c Change) operation {
