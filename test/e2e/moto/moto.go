@@ -149,7 +149,7 @@ func (s *Server) RollBack(t testing.TB, stack string) {
 // CreateKey makes a KMS key and returns its ARN.
 func (s *Server) CreateKey(t testing.TB) string {
 	t.Helper()
-	key, err := kms.NewFromConfig(s.Config()).CreateKey(t.Context(), &kms.CreateKeyInput{})
+	key, err := kms.NewFromConfig(s.Config()).CreateKey(t.Context(), &kms.CreateKeyInput{KeyUsage: "ENCRYPT_DECRYPT"})
 	require.NoError(t, err)
 	return *key.KeyMetadata.Arn
 }
