@@ -49,12 +49,14 @@ e2e = $(with_tools) go test -tags e2e -count=1 -vet=off -timeout=60m
 local = /e2e/(faults|install)$$
 
 traffic = TestAProductionCluster
+# These take minutes each, and the other tests cover the same code on a smaller scale. They are part of the soak.
+long = TestRotatingThe|TestFiftyPools|TestTheRunbooksCommands|TestCfnLintPassesOnEveryVariant
 
 e2e: e2e-servers e2e-local e2e-traffic
 
 # All packages start at once, and the rig decides how many clusters run.
 e2e-servers:
-	$(e2e) -p 16 -skip $(traffic) $$(go list -tags e2e ./test/e2e/... ./test/internal/offline | grep -vE '$(local)')
+	$(e2e) -p 16 -skip '$(traffic)|$(long)' $$(go list -tags e2e ./test/e2e/... ./test/internal/offline | grep -vE '$(local)')
 
 e2e-local:
 	$(e2e) $$(go list -tags e2e ./test/e2e/... | grep -E '$(local)')
@@ -71,6 +73,7 @@ soak:
 	go test -count=1 -timeout=2h $$(git grep -l rapid.Check -- '*_test.go' | sed 's,^,./,; s,/[^/]*$$,,' | sort -u) -rapid.checks 5000
 	$(e2e) -timeout=2h ./test/e2e/faults -stride 1
 	$(e2e) ./test/e2e/etcd -etcd-long
+	$(e2e) -run '$(long)' ./test/e2e/deploy ./test/e2e/rotation
 
 dist:
 	.ci/dist
