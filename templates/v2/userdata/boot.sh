@@ -18,6 +18,8 @@ signal() {
 # Also runs when systemd ends a boot that took too long.
 failed() {
   set +e
+  # systemd goes on signalling the unit's new processes for a moment, which would end the ones started here.
+  trap '' TERM
   # An interrupted boot starts again after the reboot.
   [[ $(systemctl is-system-running) == stopping ]] && exit 1
   # Repeated here to reach the console, which outlives the instance.

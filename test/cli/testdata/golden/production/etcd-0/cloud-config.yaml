@@ -114,6 +114,7 @@ write_files:
    }
    failed() {
    set +e
+   trap '' TERM
    [[ $(systemctl is-system-running) == stopping ]] && exit 1
    journalctl -qb -n 30 -u holdfast-agent -u etcd -u 'kube*'
    echo "boot failed"
