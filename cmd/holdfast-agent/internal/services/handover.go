@@ -33,6 +33,14 @@ type handover struct {
 	failure       error
 }
 
+// explain adds to a need why the last attempt to end it failed, if one did.
+func (h *handover) explain(need string) string {
+	if h.failure == nil {
+		return need
+	}
+	return need + "; " + h.failure.Error()
+}
+
 // Needs returns what on this node would break if a standby were dropped now.
 func (n *Node) Needs() (needs live.Needs) {
 	if n.Role == "etcd" {
@@ -40,7 +48,7 @@ func (n *Node) Needs() (needs live.Needs) {
 	}
 	h, now := &n.handover, n.Clock.Now()
 	if _, err := n.kubeletIssuer(); err != nil {
-		needs.CA = errors.Join(err, h.failure).Error()
+		needs.CA = h.explain(err.Error())
 	}
 	stale, fresh, err := n.podTokens()
 	// An earlier process may have seen stale tokens a moment ago.
@@ -52,7 +60,7 @@ func (n *Node) Needs() (needs live.Needs) {
 	case err != nil:
 		needs.ServiceAccountKey = err.Error()
 	case len(stale) > 0:
-		needs.ServiceAccountKey = errors.Join(fmt.Errorf("the pod %s has a token from it", slices.Min(stale)), h.failure).Error()
+		needs.ServiceAccountKey = h.explain(fmt.Sprintf("the pod %s has a token from it", slices.Min(stale)))
 	case now.Before(until):
 		needs.ServiceAccountKey, needs.Until = "its pods may not have read their new tokens yet", until.UTC().Truncate(time.Second)
 	}
