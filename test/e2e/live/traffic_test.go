@@ -40,7 +40,7 @@ func (t *tally) add(err error) {
 var lostInHandover = regexp.MustCompile(`etcdserver: (request timed out|leader changed)|raft proposal dropped`)
 
 func (t *tally) assertNoneFailed(c cluster, what string) {
-	c.t.Logf("%s: %d made, %d failed", what, t.made, len(t.failures))
+	c.t.Logf("%s: %d made, %d failed %q", what, t.made, len(t.failures), t.failures[:min(5, len(t.failures))])
 	assert.Positive(c.t, t.made, what)
 	others := slices.DeleteFunc(slices.Clone(t.failures), lostInHandover.MatchString)
 	assert.Empty(c.t, others[:min(20, len(others))], what)
