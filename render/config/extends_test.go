@@ -79,8 +79,8 @@ func TestTheRulesOfMerging(t *testing.T) {
 }
 
 func TestAPathStartsAtTheFileThatNamesIt(t *testing.T) {
-	requireSettings(t, minimal+"keyName: b", layered("extends: ../shared/eu.yaml",
-		"../shared/eu.yaml", "extends: all.yaml\nkeyName: b", "../shared/all.yaml", minimal+"keyName: a"))
+	requireSettings(t, minimal+"keyName: b", layered("extends: ../common/eu.yaml",
+		"../common/eu.yaml", "extends: all.yaml\nkeyName: b", "../common/all.yaml", minimal+"keyName: a"))
 }
 
 func TestMovingASettingBetweenFilesChangesNothing(t *testing.T) {
