@@ -26,6 +26,7 @@ from moto.ec2.models.amis import Ami
 from moto.elbv2.models import FakeLoadBalancer
 from moto.iam.models import Role
 from moto.kms.responses import KmsResponse
+from moto.kms.utils import ECDSAPrivateKey
 from moto.moto_server.werkzeug_app import (
     DomainDispatcherApplication,
     create_backend_app,
@@ -191,6 +192,7 @@ def mend_digest_signing() -> None:
         if (request.get("MessageType"), request["SigningAlgorithm"]) != ("DIGEST", "ECDSA_SHA_256"):
             return sign(response)
         key = response.kms_backend.describe_key(request["KeyId"])
+        assert isinstance(key.private_key, ECDSAPrivateKey)
         signature = key.private_key.private_key.sign(b64decode(request["Message"]), ec.ECDSA(utils.Prehashed(SHA256())))
         return json.dumps({"KeyId": key.arn, "Signature": b64encode(signature).decode()})
 
@@ -205,7 +207,8 @@ def mend_zone_ids() -> None:
 
 def mend_resource_list() -> None:
     """moto lists None for a resource whose type it lacks, and then fails on it."""
-    models.Stack.stack_resources = property(lambda stack: [r for r in stack.resource_map.values() if r is not None])
+    known = property(lambda stack: [r for r in stack.resource_map.values() if r is not None])
+    patch(models.Stack, "stack_resources", known)
 
 
 def add_termination_protection() -> None:
@@ -216,7 +219,7 @@ def add_termination_protection() -> None:
         stack.enable_termination_protection = response._get_bool_param("EnableTerminationProtection")
         return ActionResult({"StackId": stack.stack_id})
 
-    CloudFormationResponse.update_termination_protection = switch
+    CloudFormationResponse.update_termination_protection = switch  # type: ignore[attr-defined]
 
 
 def add_debian_image() -> None:
@@ -235,7 +238,7 @@ def add_debian_image() -> None:
     patch(SimpleSystemManagerBackend, "get_parameter", get_or_debian)
 
 
-def patch(owner: object, name: str, replacement: Callable[..., object]) -> None:
+def patch(owner: object, name: str, replacement: Callable[..., object] | property) -> None:
     getattr(owner, name)  # fails if another version of moto has renamed it
     setattr(owner, name, replacement)
 
