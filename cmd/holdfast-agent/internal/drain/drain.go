@@ -154,11 +154,16 @@ func (d *Drainer) drain(ctx context.Context, held []Instance, timeouts map[strin
 		failures = append(failures, d.Cluster.Cordon(ctx, fresh))
 	}
 
+	// A search reads every record, so all are found before an attempt writes to one.
+	records := make([]*live.Drain, len(held))
+	for i, instance := range held {
+		records[i] = d.ledger.find(instance.ID)
+	}
 	empty, releaseErrs := make([]bool, len(held)), make([]error, len(held))
 	var attempts errgroup.Group
 	attempts.SetLimit(maxAttempts)
 	for i, instance := range held {
-		record := d.ledger.find(instance.ID)
+		record := records[i]
 		attempts.Go(func() error {
 			switch node, joined := nodes[instance.ID]; {
 			case nodesErr != nil:
