@@ -39,6 +39,19 @@ func TestASmallerGroupMustBeNamed(t *testing.T) {
 	})
 }
 
+func TestThePlanNamesThePoolsSizeAsItIsSet(t *testing.T) {
+	withCheckout(t, func(t *testing.T, c *checkout) {
+		c.set("count: 2", "count: 0")
+		c.refuses(allow(), "of web-b")
+		assert.Contains(t, c.shown, "web-b remove 2 nodes count 2 → 0")
+
+		c.set("count: 0", "autoScalingGroup: {minSize: 1, maxSize: 6}")
+		require.NoError(t, c.deploy(allow()))
+		assert.Contains(t, c.shown, "minSize 2 → 1")
+		assert.NotContains(t, c.shown, "count", "a pool with a range has none")
+	})
+}
+
 func TestAGroupOfThatVeryNameWins(t *testing.T) {
 	p := &plan.Plan{Groups: []plan.Group{
 		{Name: "etcd-0", Role: "etcd"}, {Name: "web", Role: "worker"}, {Name: "worker", Role: "worker"}, {Name: "all", Role: "worker"},

@@ -1,6 +1,7 @@
 package deploy_test
 
 import (
+	"cmp"
 	"encoding/json"
 	"flag"
 	"fmt"
@@ -25,6 +26,12 @@ type resource struct {
 	Type       string
 	Metadata   struct{ Holdfast struct{ Group string } }
 	Properties map[string]any
+}
+
+// capacity returns the most instances that a group may have between rolls, and 0 for any other resource.
+func (r resource) capacity() int {
+	most, _ := strconv.Atoi(fmt.Sprint(cmp.Or(r.Properties["DesiredCapacity"], r.Properties["MaxSize"])))
+	return most
 }
 
 func resourcesOf(t *testing.T, template string) map[string]resource {
@@ -53,12 +60,13 @@ func harmBetween(t *testing.T, earlier, later string) string {
 		if !kept {
 			return id + " is deleted"
 		}
+		if now.capacity() < old.capacity() {
+			return id + " shrinks"
+		}
 		for _, name := range slices.Concat(slices.Collect(maps.Keys(old.Properties)), slices.Collect(maps.Keys(now.Properties))) {
 			from, to := fmt.Sprint(old.Properties[name]), fmt.Sprint(now.Properties[name])
 			inPlace := slices.Contains(strings.Fields(mutable[old.Type]), name) || name == "Tags" && old.Type != "AWS::EC2::LaunchTemplate"
-			a, _ := strconv.Atoi(from)
-			b, _ := strconv.Atoi(to)
-			if from != to && !inPlace || b < a && (name == "MaxSize" || name == "DesiredCapacity") {
+			if from != to && !inPlace {
 				return id + " changes " + name
 			}
 		}

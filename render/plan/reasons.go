@@ -181,14 +181,21 @@ func (r *reasoner) reasons(group, role, place string, causes []Cause) (all, impl
 		}
 		r.named[changed] = true
 		// The stack spells a size of zero as 0, where the settings list nothing.
+		if reason.Name == "count" {
+			reason.From, reason.To = zeroForNone(reason.From), zeroForNone(reason.To)
+		}
 		if i := slices.IndexFunc(accounted, func(c Cause) bool { return c.Name == reason.Name && c.From != "" }); i >= 0 {
 			reason = accounted[i]
 		}
 		all, implied = append(all, reason), append(implied, accounted...)
 	}
 	implied = slices.DeleteFunc(implied, func(c Cause) bool { return !complete && c.topics()[0] == nodeFiles || slices.Contains(all, c) })
-	if slices.ContainsFunc(all, func(c Cause) bool { return c.Name == "count" }) {
-		implied = append(implied, effectOf("count").accountsFor(place, all)...)
+	if i := slices.IndexFunc(all, func(c Cause) bool { return c.Name == "count" }); i >= 0 {
+		if role == layout.Worker && r.hasRange(group) {
+			implied = append(implied, all[i])
+		} else {
+			implied = append(implied, effectOf("count").accountsFor(place, all)...)
+		}
 	}
 	for _, cause := range causes {
 		if !slices.Contains(all, cause) {
@@ -196,6 +203,22 @@ func (r *reasoner) reasons(group, role, place string, causes []Cause) (all, impl
 		}
 	}
 	return all, implied
+}
+
+func zeroForNone(count string) string {
+	if count == "none" {
+		return "0"
+	}
+	return count
+}
+
+// hasRange tells whether, on either side, a pool's size is not its count, which is then a default that means nothing.
+func (r *reasoner) hasRange(pool string) bool {
+	at := "worker.nodePools[" + pool + "]."
+	return slices.ContainsFunc([]Inputs{r.before.InputsOf(pool), r.after.InputsOf(pool)}, func(side Inputs) bool {
+		count := side.Settings[at+"count"]
+		return side.Settings[at+"autoScalingGroup.minSize"] != count || side.Settings[at+"autoScalingGroup.maxSize"] != count
+	})
 }
 
 // nameHosts says which names a changed certificate gains and loses.
