@@ -83,3 +83,16 @@ func TestALaunchTemplateIsRenamedExactlyWhenItsNodesAreReplaced(t *testing.T) {
 		}
 	}
 }
+
+func TestIndentingALaunchTemplateWithTabsDoesNotRenameIt(t *testing.T) {
+	t.Parallel()
+	p := stack.Render(t, stack.Variants(t)["rolling"])
+	before := stack.Parse(t, p.Read("rendered/stack.json")).Groups(t)
+	p.Replace("stack-templates/groups/all/launch-template.json.tmpl", `  "ImageId"`, "\t\"ImageId\"")
+	p.Must("render", "stack")
+	after := stack.Parse(t, p.Read("rendered/stack.json")).Groups(t)
+	require.NotEmpty(t, after)
+	for name, g := range after {
+		assert.Equal(t, before[name].Launch.Properties.LaunchTemplateName, g.Launch.Properties.LaunchTemplateName, name)
+	}
+}
