@@ -49,7 +49,7 @@ e2e = $(with_tools) go test -tags e2e -count=1 -vet=off -timeout=60m
 local = /e2e/(faults|install)$$
 
 traffic = TestAProductionCluster
-# These take minutes each, and the other tests cover the same code on a smaller scale. They are part of the soak.
+# These would make CI too long, so only the soak runs them.
 long = TestRotatingThe|TestFiftyPools|TestTheRunbooksCommands|TestCfnLintPassesOnEveryVariant
 
 e2e: e2e-servers e2e-local e2e-traffic
