@@ -59,6 +59,12 @@ func TestAPublicLoadBalancerKeepsItsSubnets(t *testing.T) {
 	require.Equal(t, []string{"apiEndpoints[0].loadBalancer.subnets"}, result.droppedPaths())
 }
 
+func TestANameOfSeveralEndpointsIsKeptOnce(t *testing.T) {
+	result := mustTranslate(t, "apiEndpoints: [{name: a, dnsName: a.example.com}, {name: b, dnsName: b.example.com}, {name: c, dnsName: b.example.com}]")
+	require.Equal(t, 1, strings.Count(string(result.YAML), "b.example.com"))
+	require.Empty(t, result.Dropped)
+}
+
 func TestKeysThatKubeAWSIgnoredAreNotApplied(t *testing.T) {
 	pool, result := onlyPool(t, "workerInstanceType: m4.large\nworkerRootVolumeSize: 99\nworkerSpotPrice: '0.1'\nworker: {nodePools: [{name: a}]}\n"+
 		"kubeProxy: {}\ncontrollerCount: 5\nexperimental: {nodeLabels: {a: b}}")

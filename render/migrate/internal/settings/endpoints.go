@@ -17,10 +17,15 @@ func (t *translator) endpoints() []*entry {
 	extra := section("customApiServerSettings", names, addresses)
 	// A name that is not the external one stays in the certificate, so that it can be pointed at the new cluster.
 	keep := func(name *node) {
+		kept := names
 		if _, err := netip.ParseAddr(name.value()); err == nil {
-			addresses.add(carry("", name).optional())
+			kept = addresses
+		}
+		// Several endpoints may have one name.
+		if slices.ContainsFunc(kept.children, func(e *entry) bool { return e.text == name.value() }) {
+			name.take()
 		} else {
-			names.add(carry("", name).optional())
+			kept.add(carry("", name).optional())
 		}
 	}
 
