@@ -3,15 +3,19 @@ package main
 import (
 	"crypto/rand"
 	"fmt"
+	"log/slog"
 	"os"
 
 	"github.com/holdfast-k8s/holdfast/cmd/holdfast-agent/internal/backup"
+	"github.com/holdfast-k8s/holdfast/cmd/holdfast-agent/internal/clock"
 	"github.com/holdfast-k8s/holdfast/cmd/holdfast-agent/internal/cloud"
 	"github.com/holdfast-k8s/holdfast/cmd/holdfast-agent/internal/delivery"
 	"github.com/holdfast-k8s/holdfast/cmd/holdfast-agent/internal/etcd"
 	"github.com/holdfast-k8s/holdfast/cmd/holdfast-agent/internal/member"
+	"github.com/holdfast-k8s/holdfast/cmd/holdfast-agent/internal/programs"
 	"github.com/holdfast-k8s/holdfast/cmd/holdfast-agent/internal/restore"
 	"github.com/holdfast-k8s/holdfast/cmd/holdfast-agent/internal/services"
+	"github.com/holdfast-k8s/holdfast/cmd/holdfast-agent/internal/stepdown"
 	"github.com/holdfast-k8s/holdfast/credentials/snapshot"
 	"github.com/holdfast-k8s/holdfast/render/live"
 )
@@ -53,7 +57,17 @@ func (s settings) etcdJobs(agent *delivery.Agent, aws *cloud.Client) []job {
 		Orders: orders, Keys: snapshotKeys, Report: reporter.Update, Etcd: cluster, Bucket: aws, Systemctl: services.Systemctl,
 		Rand: rand.Reader, Clock: agent.Clock, Log: agent.Log,
 	}
-	return []job{reporter.Run, backups.Run, restores.Run}
+	jobs := []job{reporter.Run, backups.Run, restores.Run}
+	if s.Live && len(cluster.Hosts) > 1 {
+		jobs = append(jobs, s.etcdMember(agent.Clock, agent.Log).Follow)
+	}
+	return jobs
+}
+
+func (s settings) etcdMember(clock clock.Clock, log *slog.Logger) stepdown.Member {
+	return stepdown.Member{
+		Count: len(s.EtcdMembers), Etcd: etcd.Gateway{}, Clients: stepdown.Firewall{Run: programs.Run}, Clock: clock, Log: log,
+	}
 }
 
 // snapshotKeys reads the file each time, since a delivery may have added a key.

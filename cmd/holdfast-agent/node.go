@@ -84,7 +84,7 @@ func (s settings) installer(root string, kms bundle.KMS, log *slog.Logger) (inst
 		installer.Services = &services.Node{
 			Role: s.Role, APIServer: s.APIServer, EtcdMembers: s.EtcdMembers,
 			Rand: rand.Reader, Dial: new(net.Dialer).DialContext, Systemctl: services.Systemctl,
-			Clock: installer.Clock, Log: log,
+			StepDown: s.etcdMember(installer.Clock, log).StepDown, Clock: installer.Clock, Log: log,
 		}
 	}
 	installer.Disk, err = disk.Open(root)

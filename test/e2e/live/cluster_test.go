@@ -35,6 +35,8 @@ const app = `customFiles: [
 type cluster struct {
 	*rig.Rig
 	t *testing.T
+	// firstTerm is etcd's term when the traffic began.
+	firstTerm int
 }
 
 // step is a part of a test that shares its cluster with the others.
@@ -45,7 +47,7 @@ type step struct {
 
 // newCluster makes a project with live delivery, a user alice, and workers that run app.
 func newCluster(t *testing.T, r *rig.Rig, controlPlane, workers int) cluster {
-	c := cluster{r, t}
+	c := cluster{Rig: r, t: t}
 	c.Init(fmt.Sprintf("{credentialDelivery: live, kubeDns: {enabled: false}, kubeProxy: {enabled: false}, etcd: {count: %d}, controller: {count: %[1]d}}", controlPlane))
 	c.Configure(fmt.Sprintf("worker: {nodePools: [{name: %s, autoScalingGroup: {minSize: %d, maxSize: 9}, %s}]}", rig.Pool, workers, app))
 	c.set("app-key", "first")

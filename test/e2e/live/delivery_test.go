@@ -36,12 +36,14 @@ func TestAProductionClusterChangesEveryCredentialInPlace(t *testing.T) {
 	c.Kubectl("run", "caller", "--image", callerImage)
 	c.WaitReady("pod/caller")
 
+	c.firstTerm = c.etcdTerm()
 	c.underTraffic(func() {
 		c.take(
 			step{"users come and go", usersComeAndGo},
 			step{"an app's secret changes, and a bad one is taken back", appSecretChanges},
 			step{"certificates are renewed", certificatesAreRenewed},
 			step{"the agent is upgraded", agentIsUpgraded},
+			step{"etcd's clients are paused, and nobody ends that", aPauseEndsByItself},
 			step{"everything is rotated", everythingIsRotated},
 		)
 	})

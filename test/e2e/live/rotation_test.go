@@ -47,6 +47,8 @@ func everythingIsRotated(c cluster) {
 	start := time.Now()
 	c.whilePodsAreUsed(c.rotateWithInterruptions)
 	c.t.Logf("the rotation took %s, with %d nodes at its end", time.Since(start).Round(time.Second), len(c.Nodes("")))
+	c.t.Logf("etcd had %d elections, and these were planned: %q", c.elections(), c.pausedElections())
+	assert.NotEmpty(c.t, c.pausedElections())
 
 	for _, answer := range presentOld() {
 		assert.Regexp(c.t, " (401|000)$", answer, "after the rotation")

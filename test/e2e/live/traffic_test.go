@@ -35,16 +35,18 @@ func (t *tally) add(err error) {
 	}
 }
 
-// lostInHandover matches etcd's answer to a request that reaches its leader while that is handing over. The window is
-// short, but a busy machine widens it, so a run may have a few.
-var lostInHandover = regexp.MustCompile(`etcdserver: (request timed out|leader changed)|raft proposal dropped`)
+// lostInElection matches etcd's answers to the requests that it drops while its leader changes.
+var lostInElection = regexp.MustCompile(`etcdserver: (request timed out|leader changed)|raft proposal dropped`)
 
+// assertNoneFailed excuses a few of etcd's errors, but only if this machine was too busy for etcd or for a pause.
 func (t *tally) assertNoneFailed(c cluster, what string) {
 	c.t.Logf("%s: %d made, %d failed %q", what, t.made, len(t.failures), t.failures[:min(5, len(t.failures))])
 	assert.Positive(c.t, t.made, what)
-	others := slices.DeleteFunc(slices.Clone(t.failures), lostInHandover.MatchString)
-	assert.Empty(c.t, others[:min(20, len(others))], what)
-	assert.LessOrEqual(c.t, len(t.failures)-len(others), t.made/1000, "%s: %q", what, t.failures)
+	unexcused := slices.Clone(t.failures)
+	if len(unexcused) <= t.made/1000 && c.elections() > len(c.pausedElections()) {
+		unexcused = slices.DeleteFunc(unexcused, lostInElection.MatchString)
+	}
+	assert.Empty(c.t, unexcused[:min(20, len(unexcused))], what)
 }
 
 type object struct {

@@ -11,7 +11,7 @@ set -euo pipefail
 
 suite=bookworm
 stock=(systemd systemd-sysv dbus cloud-init iproute2 ca-certificates busybox-static)
-baked=(age awscli conntrack containerd containernetworking-plugins curl e2fsprogs iptables jq runc)
+baked=(age awscli conntrack containerd containernetworking-plugins curl e2fsprogs iptables jq nftables runc)
 declare -A host=(
 	[mmdebstrap]=mmdebstrap [systemd-nspawn]=systemd-container [ip]=iproute2 [apt-ftparchive]=apt-utils
 	[losetup]=mount [nsenter]=util-linux [mkfs.ext4]=e2fsprogs [gcc]=gcc [openssl]=openssl

@@ -7,6 +7,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"os"
@@ -63,25 +64,36 @@ func (c Cluster) ClusterID(ctx context.Context, member int) (string, error) {
 	return id, err
 }
 
-// get reads the certificates anew each time, since a delivery may have changed them.
 func get(ctx context.Context, address, as string) (http.Header, error) {
-	authority, authorityErr := os.ReadFile(pki + "ca.crt")
-	pair, pairErr := tls.LoadX509KeyPair(pki+as+".crt", pki+as+".key")
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	request, requestErr := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+address, nil)
+	response, err := send(ctx, http.MethodGet, address, as, nil)
+	if err != nil {
+		return nil, err
+	}
+	return response.Header, response.Body.Close()
+}
+
+// send reads the certificates anew each time, since a delivery may have changed them.
+func send(ctx context.Context, method, address, as string, body io.Reader) (*http.Response, error) {
+	authority, authorityErr := os.ReadFile(pki + "ca.crt")
+	pair, pairErr := tls.LoadX509KeyPair(pki+as+".crt", pki+as+".key")
+	request, requestErr := http.NewRequestWithContext(ctx, method, "https://"+address, body)
 	if err := errors.Join(authorityErr, pairErr, requestErr); err != nil {
 		return nil, err
 	}
 	config := &tls.Config{RootCAs: x509.NewCertPool(), Certificates: []tls.Certificate{pair}}
 	config.RootCAs.AppendCertsFromPEM(authority)
-	response, err := (&http.Transport{TLSClientConfig: config, DisableKeepAlives: true}).RoundTrip(request)
+	transport := &http.Transport{
+		TLSClientConfig: config, DisableKeepAlives: true, TLSHandshakeTimeout: requestTimeout, ResponseHeaderTimeout: requestTimeout,
+	}
+	response, err := transport.RoundTrip(request)
 	if err != nil {
 		return nil, err
 	}
-	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
+		response.Body.Close()
 		return nil, fmt.Errorf("%s answers %s", request.URL, response.Status)
 	}
-	return response.Header, nil
+	return response, nil
 }

@@ -1,5 +1,5 @@
-// Package programs asks the API server and EC2 through the kubectl and aws that every controller has. Their Go clients
-// would stay in the agent's memory for good, for calls that are rare.
+// Package programs runs a node's programs, and asks the API server and EC2 through the kubectl and aws that every
+// controller has. Their Go clients would stay in the agent's memory for good, for calls that are rare.
 package programs
 
 import (

@@ -32,8 +32,10 @@ type Node struct {
 	Rand      io.Reader
 	Dial      func(ctx context.Context, network, address string) (net.Conn, error)
 	Systemctl func(ctx context.Context, args ...string) (string, error)
-	Clock     clock.Clock
-	Log       *slog.Logger
+	// StepDown has this node's etcd member hand over, if it leads.
+	StepDown func(context.Context) error
+	Clock    clock.Clock
+	Log      *slog.Logger
 
 	handover handover
 }

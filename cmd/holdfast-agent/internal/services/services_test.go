@@ -99,6 +99,17 @@ func TestAServiceThatWasDownNeitherRejectsNorProvesAChange(t *testing.T) {
 	assert.False(t, proven)
 }
 
+func TestEtcdStepsDownFirstAndRestartsEvenIfItCannot(t *testing.T) {
+	w := newWorker(t)
+	w.StepDown = func(context.Context) error {
+		w.commands = append(w.commands, "step down")
+		return errors.New("2 of 3 members paused")
+	}
+	_, err := w.Reload(t.Context(), changing("/etc/kubernetes/pki/etcd/ca.crt", "etcd.service"), nil)
+	require.NoError(t, err)
+	assert.Equal(t, []string{"step down", "try-restart etcd.service"}, w.commands)
+}
+
 func TestAUsersUnitMustStayUp(t *testing.T) {
 	w := newWorker(t)
 	proven, err := w.Reload(t.Context(), changing("/etc/app/key", "app.service"), nil)

@@ -29,6 +29,12 @@ func Systemctl(ctx context.Context, args ...string) (string, error) {
 }
 
 func (n *Node) restart(ctx context.Context, unit string) error {
+	if unit == etcdUnit {
+		// A few lost writes must not keep a new credential out.
+		if err := n.StepDown(ctx); err != nil {
+			n.Log.Warn("cannot step down, so etcd may lose writes if this member leads", "error", err)
+		}
+	}
 	n.Log.Info("restarting", "unit", unit)
 	// A built-in unit that is not running is the first boot's to start, or an operator has stopped it.
 	if slices.ContainsFunc(probes, func(p probe) bool { return p.unit == unit }) {

@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://assets/clusters/demo/bundles/etcd-0/15ba7c7827e732a8392547b43fe7c09793606e192c354c493561a5a475aedfaf.tar'
+   BUNDLE_URL='s3://assets/clusters/demo/bundles/etcd-0/4c0f8b895f04b78aab93c496b3213c2fac2f5c7966c577bc8a256d67a5019283.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='15ba7c7827e732a8392547b43fe7c09793606e192c354c493561a5a475aedfaf'
+   MANIFEST_SHA256='4c0f8b895f04b78aab93c496b3213c2fac2f5c7966c577bc8a256d67a5019283'
    REGION='us-west-2'
    ROLE='etcd'
    set -euo pipefail
