@@ -15,6 +15,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/credentials/stscreds"
+	"github.com/aws/smithy-go"
 )
 
 // mfaSession replaces the SDK's 15 minutes, which would ask for another code during most deploys. Every role allows it.
@@ -28,8 +29,8 @@ var (
 
 // Load returns the SDK's usual configuration for a profile, or for the default one if that is empty. ask puts a
 // question to the user, and is nil if there is no terminal. With mfa_serial, Load assumes the role at once, so that no
-// later call's time limit runs while the user types.
-func Load(ctx context.Context, profile string, ask func(question string) (string, error)) (aws.Config, error) {
+// later call's time limit runs while the user types. A role is assumed in region if nothing else names one.
+func Load(ctx context.Context, profile, region string, ask func(question string) (string, error)) (aws.Config, error) {
 	name := cmp.Or(profile, os.Getenv("AWS_PROFILE"), os.Getenv("AWS_DEFAULT_PROFILE"), config.DefaultSharedConfigProfile)
 	needsCode := false
 	withMFA := func(options *stscreds.AssumeRoleOptions) {
@@ -41,7 +42,7 @@ func Load(ctx context.Context, profile string, ask func(question string) (string
 		options.TokenProvider = func() (string, error) { return askForCode(ask, *options.SerialNumber) }
 	}
 	loaded, err := config.LoadDefaultConfig(ctx,
-		config.WithSharedConfigProfile(profile), config.WithAssumeRoleCredentialOptions(withMFA))
+		config.WithSharedConfigProfile(profile), config.WithDefaultRegion(region), config.WithAssumeRoleCredentialOptions(withMFA))
 	if err != nil {
 		return aws.Config{}, fmt.Errorf("loading the AWS configuration: %w", err)
 	}
@@ -55,8 +56,12 @@ func Load(ctx context.Context, profile string, ask func(question string) (string
 		return aws.Config{}, fmt.Errorf("the AWS profile %[1]s needs an MFA code, and there is no terminal to ask on; "+
 			"first run `eval \"$(aws configure export-credentials --profile %[1]s --format env)\"`, and then leave out --profile", name)
 	}
-	if _, err := loaded.Credentials.Retrieve(ctx); err != nil {
-		return aws.Config{}, fmt.Errorf("assuming the role of the AWS profile %s: %w; an MFA code works only once, so use the next", name, err)
+	_, err = loaded.Credentials.Retrieve(ctx)
+	if refusal, ok := errors.AsType[smithy.APIError](err); ok && refusal.ErrorCode() == "AccessDenied" {
+		err = fmt.Errorf("%w; an MFA code works only once, so use the next", err)
+	}
+	if err != nil {
+		return aws.Config{}, fmt.Errorf("assuming the role of the AWS profile %s: %w", name, err)
 	}
 	return loaded, nil
 }

@@ -16,12 +16,12 @@ import (
 	"github.com/holdfast-k8s/holdfast/cmd/internal/awsauth"
 )
 
+// No profile names a region, since a project does.
 const profiles = `
 [profile base]
 aws_access_key_id = BASE
 aws_secret_access_key = secret
 [profile mfa]
-region = us-west-2
 source_profile = base
 role_arn = arn:aws:iam::123456789012:role/admin
 mfa_serial = arn:aws:iam::123456789012:mfa/alice
@@ -35,7 +35,6 @@ sso_region = us-west-2
 sso_account_id = 123456789012
 sso_role_name = admin
 [profile chained]
-region = us-west-2
 source_profile = sso
 role_arn = arn:aws:iam::123456789012:role/admin
 [sso-session company]
@@ -83,9 +82,9 @@ func TestAnMFACodeIsAskedForOnce(t *testing.T) {
 			return code, nil
 		}
 	}
-	_, err := awsauth.Load(t.Context(), "base", answering(""))
+	_, err := awsauth.Load(t.Context(), "base", "us-west-2", answering(""))
 	require.NoError(t, err)
-	config, err := awsauth.Load(t.Context(), "mfa", answering("123 456"))
+	config, err := awsauth.Load(t.Context(), "mfa", "us-west-2", answering("123 456"))
 	require.NoError(t, err)
 	for range 3 {
 		keys, err := config.Copy().Credentials.Retrieve(t.Context())
@@ -94,12 +93,12 @@ func TestAnMFACodeIsAskedForOnce(t *testing.T) {
 	}
 	assert.Equal(t, []string{"MFA code for arn:aws:iam::123456789012:mfa/alice:"}, questions)
 
-	_, err = awsauth.Load(t.Context(), "mfa", answering("654321"))
-	assert.ErrorContains(t, err, "AccessDenied")
-	_, err = awsauth.Load(t.Context(), "mfa", answering(""))
-	assert.ErrorContains(t, err, "six digits")
+	_, err = awsauth.Load(t.Context(), "mfa", "us-west-2", answering("654321"))
+	assert.Regexp(t, "AccessDenied.*use the next", err)
+	_, err = awsauth.Load(t.Context(), "mfa", "us-west-2", answering(""))
+	assert.Regexp(t, "six digits$", err)
 	t.Setenv("AWS_PROFILE", "mfa")
-	_, err = awsauth.Load(t.Context(), "", nil)
+	_, err = awsauth.Load(t.Context(), "", "us-west-2", nil)
 	assert.ErrorContains(t, err, "aws configure export-credentials --profile mfa")
 }
 
@@ -121,7 +120,7 @@ func TestAnSSOLoginThatHasEndedGetsItsRemedy(t *testing.T) {
 		}
 	}
 	retrieve := func(profile string) error {
-		config, err := awsauth.Load(t.Context(), profile, nil)
+		config, err := awsauth.Load(t.Context(), profile, "us-west-2", nil)
 		require.NoError(t, err)
 		_, err = config.Credentials.Retrieve(t.Context())
 		return err

@@ -71,7 +71,7 @@ func (a *app) aws(ctx context.Context, region string) (aws.Config, error) {
 		if a.Terminal {
 			ask = func(question string) (string, error) { return a.ask(a.interrupted, question) }
 		}
-		a.awsConfig, a.awsErr = awsauth.Load(ctx, a.profile, ask)
+		a.awsConfig, a.awsErr = awsauth.Load(ctx, a.profile, region, ask)
 	})
 	if a.awsErr != nil {
 		return aws.Config{}, a.awsErr

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -76,6 +77,7 @@ func (s *session) ends(code int, says string) {
 func TestOnATerminal(t *testing.T) {
 	inOrder(t, deployed(t, onePool),
 		step{"the question", question}, step{"Ctrl-C and attaching", interrupt}, step{"a rollback", rollback},
+		step{"an MFA code", mfaCode},
 		step{"destroy", func(t *testing.T, c checkout) {
 			assert.Empty(t, writes(c.calls(func() { c.start(t, "destroy").on("go on:", "y\n").ends(1, "cancelled") })))
 			c.start(t, "destroy").on("go on:", "demo\n").ends(0, "is deleted")
@@ -123,6 +125,29 @@ func interrupt(t *testing.T, c checkout) {
 		second.ends(0, "is up to date")
 		watcher.ends(0, "UPDATE_COMPLETE")
 	})))
+}
+
+func mfaCode(t *testing.T, c checkout) {
+	config := filepath.Join(t.TempDir(), "config")
+	require.NoError(t, os.WriteFile(config, []byte(`[profile keys]
+aws_access_key_id = test
+aws_secret_access_key = test
+[profile admin]
+source_profile = keys
+role_arn = arn:aws:iam::123456789012:role/admin
+mfa_serial = arn:aws:iam::123456789012:mfa/alice
+`), 0o600))
+	// The client that assumes a role ignores AWS_ENDPOINT_URL.
+	c.Project = c.With("AWS_CONFIG_FILE="+config, "AWS_ENDPOINT_URL_STS="+c.aws.address)
+	c.refuses("diff --profile admin", "needs an MFA code", "export-credentials --profile admin")
+
+	// This calls several services, and a second question would go unanswered.
+	c.Secret("auth-token", "add", "erin")
+	calls := names(c.calls(func() {
+		c.start(t, "update", "--force", "--profile", "admin").on("MFA code for arn:aws:iam::123456789012:mfa/alice:", "123456\n").ends(0, "is up to date")
+	}))
+	assert.Equal(t, "sts:AssumeRole", calls[0])
+	assert.NotContains(t, calls[1:], "sts:AssumeRole")
 }
 
 func rollback(t *testing.T, c checkout) {
