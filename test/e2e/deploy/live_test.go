@@ -81,4 +81,15 @@ func TestTheCommandsAskTheNodesOfALiveCluster(t *testing.T) {
 	c.report(agent, nil)
 	c.Must("update")
 	c.Must("rotate", "service-account")
+	c.update("none", "--skip-wait")
+	c.report(agent, nil)
+
+	t.Log("a change to users goes out ahead of a pool's replacement")
+	c.Replace("cluster.yaml", "name: web,", "name: web, nodeLabels: {tier: front},")
+	c.Secret("auth-token", "add", "alice")
+	require.Equal(t, map[string]plan.Action{"controller": plan.Update}, c.update("none", "--skip-wait", "--targets", "controller"))
+	require.Equal(t, userData, c.aws.userData(t))
+	require.Regexp(t, `i-\w+ +controller +behind`, c.Must("status"))
+	require.Regexp(t, `i-\w+ +web +current`, c.Must("status"))
+	require.Equal(t, map[string]plan.Action{"web": plan.Replace}, c.update("web", "--skip-wait"))
 }

@@ -147,3 +147,22 @@ func TestRotatingTheEtcdCALeavesWorkersAlone(t *testing.T) {
 	require.Equal(t, slices.Repeat([]string{"etcd-0", "controller"}, 3), replaced)
 	r.Kubectl("delete", "configmap", "early")
 }
+
+func TestRotatingTheWholeClusterThroughRolls(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	r.Init(noAddOns)
+	r.Up()
+	r.Kubectl("create", "secret", "generic", "early", "--from-literal=key=written-before")
+	old := r.RESTConfig(r.Holdfast("kubeconfig", "admin"))
+	require.Contains(t, r.TryHoldfast("rotate", "--all", "--deploy").Stderr, "In all, this replaces up to 9 nodes")
+
+	var replaced []string
+	result := r.DeployInSteps(func() { replaced = append(replaced, r.Roll()...) }, "rotate", "--all", "--deploy", "--allow-replace", "all")
+	require.Zero(t, result.Code, result.Stderr)
+	require.Equal(t, slices.Repeat([]string{"etcd-0", "controller", rig.Pool}, 3), replaced)
+
+	assert.Equal(t, "written-before", r.Kubectl("get", "secret", "early", "-o", "go-template={{base64decode .data.key}}"))
+	assert.Regexp(t, "^401|^403.*system:anonymous", get(old, "/api"))
+	assert.Zero(t, r.TryHoldfast("diff").Code, "the checkout is what is deployed")
+}
