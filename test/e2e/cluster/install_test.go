@@ -48,7 +48,9 @@ func TestNodesInstallWhatTheirImageLacks(t *testing.T) {
 	r.SetMirrorFile(path("kubelet"), genuine)
 
 	t.Log("an image with nothing but cloud-init, or with the wrong version, becomes a node")
-	etcd = r.Start("etcd-0", rig.BootOptions{})
+	etcd = r.Start("etcd-0", rig.BootOptions{NoBinaries: true, Files: map[string]string{
+		"/usr/bin/etcd": "#!/bin/sh\necho etcd Version: 3.4.16\n",
+	}})
 	controller := r.Start("controller", rig.BootOptions{NoBinaries: true, Files: map[string]string{
 		"/usr/bin/kube-apiserver": fmt.Sprintf("#!/bin/sh\necho Kubernetes %s0\n", version),
 	}})
@@ -56,6 +58,7 @@ func TestNodesInstallWhatTheirImageLacks(t *testing.T) {
 		"/etc/apt/sources.list.d/retired.list": "deb https://mirror.rig.test/retired oldstable main\n",
 	}})
 	assert.Contains(t, bootJournal(etcd.Wait()), "downloaded https://mirror.rig.test"+etcdRelease)
+	assert.Contains(t, etcd.Run("etcdutl version"), rig.EtcdVersion[1:])
 	journal := bootJournal(controller.Wait())
 	for _, program := range []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"} {
 		assert.Contains(t, journal, path(program)+", which matches https://")

@@ -6,16 +6,19 @@ import (
 	"bytes"
 	"encoding/json"
 	"os"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/holdfast-k8s/holdfast/fingerprint"
 	"github.com/holdfast-k8s/holdfast/render/live"
 	"github.com/holdfast-k8s/holdfast/render/plan"
 	"github.com/holdfast-k8s/holdfast/test/internal/harness"
+	"github.com/holdfast-k8s/holdfast/test/internal/iam"
 )
 
 // report writes a status for every instance, as if it had installed what is rendered. edit may change it first.
@@ -44,6 +47,10 @@ func (c checkout) liveManifest(group string) fingerprint.Fingerprint {
 // No node boots here: the test reports in their place.
 func TestTheCommandsAskTheNodesOfALiveCluster(t *testing.T) {
 	c := newCheckout(t, "credentialDelivery: live\n"+onePool)
+	r := documentedRole(t, c.aws.key)
+	c.aws.follow(rules{allows: func(call iam.Request) bool {
+		return assert.True(t, slices.Concat(r.planning, r.sealing, r.deploying, r.asking).Allows(call), "docs/ci.md does not allow %v", call)
+	}})
 	program, err := os.ReadFile(harness.AgentBinary())
 	require.NoError(t, err)
 	agent := fingerprint.Of(program).String()

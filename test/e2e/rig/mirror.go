@@ -20,8 +20,8 @@ import (
 
 const (
 	mirrorHost = "mirror.rig.test"
-	// EtcdVersion and ContainerdVersion are those that the mirror has. Nodes come with the default etcd, a newer one.
-	EtcdVersion       = "v3.4.16"
+	// EtcdVersion and ContainerdVersion are those that the mirror has.
+	EtcdVersion       = "v3.6.5"
 	ContainerdVersion = "v1.6.20"
 )
 
@@ -82,7 +82,7 @@ func (m *mirror) build(path string) ([]byte, error) {
 	case isKubernetes:
 		return os.ReadFile(filepath.Join(m.host.tools, name))
 	case path == etcd:
-		return release(etcdName, m.host.tools, "etcd", "etcdctl")
+		return release(etcdName, filepath.Join(m.host.images, "etcd"), "etcd", "etcdctl", "etcdutl")
 	case path == filepath.Dir(etcd)+"/SHA256SUMS":
 		sums, err := m.sumLine(etcd)
 		return append(fmt.Appendf(nil, "%064d  etcd-%s-windows-amd64.zip\n", 0, EtcdVersion), sums...), err
