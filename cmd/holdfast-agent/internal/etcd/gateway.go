@@ -45,7 +45,7 @@ func (Gateway) Delete(ctx context.Context, key string) error {
 // Watch sends the key's values from now on, and "" for its deletion, until ctx or the connection ends.
 func (Gateway) Watch(ctx context.Context, key string) (<-chan string, error) {
 	// The headers come with the first message, which says that the watch is in place.
-	response, err := post(ctx, "watch", map[string]keyValue{"create_request": {Key: []byte(key)}})
+	response, err := post(ctx, "watch", map[string]keyValue{"create_request": {Key: []byte(key)}}) //nolint:bodyclose // the reader closes it
 	if err != nil {
 		return nil, err
 	}

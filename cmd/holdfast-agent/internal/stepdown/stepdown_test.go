@@ -54,6 +54,12 @@ func (m *member) agent() stepdown.Member {
 	return stepdown.Member{Count: len(m.members), Etcd: m, Clients: m, Clock: clock.System(), Log: slog.New(slog.DiscardHandler)}
 }
 
+// stepDown returns once all agents are at rest.
+func (c *cluster) stepDown(t *testing.T, member int) error {
+	defer synctest.Wait()
+	return c.members[member].agent().StepDown(t.Context())
+}
+
 func (c *cluster) locked(change func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -138,7 +144,7 @@ func TestTheLeaderMovesOnlyWhileEveryMemberIsPaused(t *testing.T) {
 	for _, count := range []int{3, 5} {
 		synctest.Test(t, func(t *testing.T) {
 			c := newCluster(t, count, func(*cluster) {})
-			require.NoError(t, c.members[0].agent().StepDown(t.Context()))
+			require.NoError(t, c.stepDown(t, 0))
 			assert.Equal(t, []int{count}, c.pausedAtMove)
 			assert.Equal(t, "1", c.leader)
 			c.assertAllResumed(t)
@@ -150,8 +156,7 @@ func TestNeitherAFollowerNorAnOnlyMemberPausesAnyone(t *testing.T) {
 	for _, count := range []int{1, 3} {
 		synctest.Test(t, func(t *testing.T) {
 			c := newCluster(t, count, func(*cluster) {})
-			require.NoError(t, c.members[count-1].agent().StepDown(t.Context()))
-			synctest.Wait()
+			require.NoError(t, c.stepDown(t, count-1))
 			assert.Zero(t, c.members[0].pauses)
 			assert.Equal(t, "0", c.leader)
 		})
@@ -161,7 +166,7 @@ func TestNeitherAFollowerNorAnOnlyMemberPausesAnyone(t *testing.T) {
 func TestAMemberThatHasJustRestartedIsAskedAgain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newCluster(t, 3, func(c *cluster) { c.members[2].downTill = time.Now().Add(time.Second / 2) })
-		require.NoError(t, c.members[0].agent().StepDown(t.Context()))
+		require.NoError(t, c.stepDown(t, 0))
 		assert.Equal(t, []int{3}, c.pausedAtMove)
 		assert.Equal(t, 2, c.members[1].pauses)
 	})
@@ -174,7 +179,7 @@ func TestAFailureLeavesTheLeaderAndResumesTheClients(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			c := newCluster(t, 3, prepare)
-			assert.ErrorContains(t, c.members[0].agent().StepDown(t.Context()), cause)
+			assert.ErrorContains(t, c.stepDown(t, 0), cause)
 			assert.Equal(t, "0", c.leader)
 			assert.Equal(t, 3, c.members[1].pauses)
 			c.assertAllResumed(t)
