@@ -1,6 +1,6 @@
 #!/bin/bash
 # Fetches the agent that the group's pointer names and starts it. With live delivery, it returns once that has installed
-# the credentials. The template sets POINTER, BUCKET, AGENT_PREFIX, ROLE and LIVE.
+# the credentials. The template sets POINTER, BUCKET, AGENT_PREFIX and LIVE.
 # shellcheck source=/dev/null
 set -euo pipefail
 source /opt/holdfast/lib/common
@@ -16,8 +16,6 @@ fetch_agent() {
 }
 
 /opt/holdfast/bin/install-packages jq=jq
-# With it, the members pause their clients while a leader that must restart steps down.
-[[ $LIVE != true || $ROLE != etcd ]] || /opt/holdfast/bin/install-packages nft=nftables
 mkdir -p /opt/holdfast/agent
 cd /opt/holdfast/agent
 [[ -L current ]] || wait_for "the agent" fetch_agent

@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://assets/clusters/demo/bundles/controller/f5532fca24ca48ed4169e9a2ce4c1c5974a6c6d06754d206f38a40ce996b8b06.tar'
+   BUNDLE_URL='s3://assets/clusters/demo/bundles/controller/3dbb85389b1ef0f2a6fd235cd456c9ff6951c938ad7cf7d8aaab332e609a2731.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='f5532fca24ca48ed4169e9a2ce4c1c5974a6c6d06754d206f38a40ce996b8b06'
+   MANIFEST_SHA256='3dbb85389b1ef0f2a6fd235cd456c9ff6951c938ad7cf7d8aaab332e609a2731'
    REGION='us-west-2'
    ROLE='controller'
    set -euo pipefail

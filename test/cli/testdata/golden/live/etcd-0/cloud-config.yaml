@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://assets/clusters/demo/bundles/etcd-0/4c0f8b895f04b78aab93c496b3213c2fac2f5c7966c577bc8a256d67a5019283.tar'
+   BUNDLE_URL='s3://assets/clusters/demo/bundles/etcd-0/81d544b412997f29b491e40bdc817290754245ad60aa5dd900c9126fc7c345ea.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='4c0f8b895f04b78aab93c496b3213c2fac2f5c7966c577bc8a256d67a5019283'
+   MANIFEST_SHA256='81d544b412997f29b491e40bdc817290754245ad60aa5dd900c9126fc7c345ea'
    REGION='us-west-2'
    ROLE='etcd'
    set -euo pipefail

@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://assets/clusters/demo/bundles/web/76a12c9847c76a82d395f204c5673ccb93bbe6fbde0071dd95b9cfa8ce014067.tar'
+   BUNDLE_URL='s3://assets/clusters/demo/bundles/web/d282eac1d4ba0563e97162b338b6e65df6e096492f42f413dec96a6b0db74a11.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='76a12c9847c76a82d395f204c5673ccb93bbe6fbde0071dd95b9cfa8ce014067'
+   MANIFEST_SHA256='d282eac1d4ba0563e97162b338b6e65df6e096492f42f413dec96a6b0db74a11'
    REGION='us-west-2'
    ROLE='worker'
    set -euo pipefail
