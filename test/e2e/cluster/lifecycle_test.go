@@ -21,7 +21,6 @@ func TestWithBootstrap(t *testing.T) {
 	m := newMix(t, true, `
 # Any other value makes kube-proxy resize the host's connection table.
 kubeProxy: {flags: {conntrack-max-per-core: "0"}}
-controllerFlags: {cluster-signing-duration: 75s}
 worker:
   nodePools:
     - name: nodepool1
@@ -31,9 +30,6 @@ worker:
 	m.AddCoreDNSImage()
 	m.Up()
 	m.check(t)
-	checkJoining(t, m)
-	// The next controller signs certificates that outlast the test.
-	m.Configure("controllerFlags: null")
 	m.addCustomTokens(t)
 
 	t.Log("a pod runs, and its logs can be read")
@@ -45,7 +41,15 @@ worker:
 	checkSecretsAtRest(t, m)
 	checkEtcdNeedsItsOwnCA(t, m)
 	checkWorkerDisk(t, m)
+
+	t.Log("an update with no change replaces nothing")
+	assert.Empty(t, m.Update())
+
+	// A kubelet cuts its calls to the API when it renews, which can fail a request for logs. So only the last
+	// controller signs short certificates, and the first worker keeps its long one.
+	m.Configure("controllerFlags: {cluster-signing-duration: 75s}")
 	checkTokenChange(t, m)
+	checkJoining(t, m)
 	checkGracefulShutdown(t, m)
 }
 
@@ -121,9 +125,6 @@ func checkWorkerDisk(t *testing.T, m mix) {
 }
 
 func checkTokenChange(t *testing.T, m mix) {
-	t.Log("an update with no change replaces nothing")
-	assert.Empty(t, m.Update())
-
 	t.Log("adding one user and revoking another replaces the controller alone")
 	const identity = "jsonpath={.metadata.uid} {.status.containerStatuses[0]['containerID','restartCount']}"
 	pod, worker, etcd := m.Kubectl("get", "pod", "steady", "-o", identity), m.Node(rig.Pool), m.Node("etcd-0")

@@ -128,8 +128,6 @@ func (m mix) checkBootstrapToken(t *testing.T) {
 }
 
 func checkJoining(t *testing.T, m mix) {
-	worker := m.Node(rig.Pool)
-
 	t.Log("the pool's labels and taints are on its Node")
 	assert.Equal(t, "web PreferNoSchedule", m.Kubectl("get", "nodes", "-l", "tier=web,example.com/empty=",
 		"-o", `jsonpath={range .items[*].spec.taints[?(@.key=="dedicated")]}{.value} {.effect}{end}`))
@@ -140,17 +138,17 @@ func checkJoining(t *testing.T, m mix) {
 	assert.Contains(t, bootJournal(extra), "cannot be signaled")
 	assert.Empty(t, extra.Activity().Health)
 	assert.Equal(t, "False", m.Kubectl("get", "node", extra.ID, "-o", `jsonpath={.status.conditions[?(@.type=="Ready")].status}`))
-	extra.Kill()
-	m.Kubectl("delete", "node", extra.ID)
 
 	t.Log("a kubelet renews its certificate with the one that it has")
 	m.Eventually("a renewal", func() error {
-		renewed := fmt.Sprintf(`jsonpath={.items[?(@.spec.username=="system:node:%s")].status.certificate}`, worker.ID)
+		renewed := fmt.Sprintf(`jsonpath={.items[?(@.spec.username=="system:node:%s")].status.certificate}`, extra.ID)
 		if m.Kubectl("get", "csr", "-o", renewed) == "" {
 			return errors.New("none has been issued")
 		}
 		return nil
 	})
+	extra.Kill()
+	m.Kubectl("delete", "node", extra.ID)
 }
 
 // TestWithoutBootstrap takes a cluster through the two mixes in which kubelets share a certificate.
