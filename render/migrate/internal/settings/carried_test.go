@@ -149,6 +149,24 @@ func TestAProxyIsFoundWherePeopleSetOne(t *testing.T) {
 	require.NotContains(t, string(result.YAML)+result.warnings(), "a-password")
 }
 
+func TestTheOldRecordIsMentionedOnlyIfTheNewStackMakesItToo(t *testing.T) {
+	for _, c := range []struct {
+		zone, newName string
+		clash         bool
+	}{
+		{"Z1", "api.example.com", true},
+		{"Z1", "API.example.com", true},
+		{"Z1", "next.example.com", false},
+		{"not-a-zone", "api.example.com", false},
+	} {
+		file, err := Parse("old.yaml", []byte(minimal+"externalDNSName: api.example.com\nhostedZoneId: "+c.zone))
+		require.NoError(t, err)
+		result, err := file.Translate(false, Overrides{ExternalDNSName: &c.newName})
+		require.NoError(t, err)
+		require.Equal(t, c.clash, strings.Contains(result.warnings(), "owns the DNS record"), "%+v", c)
+	}
+}
+
 func TestOverridingTheNameAndAPoolsImage(t *testing.T) {
 	with := func(name string, overrides Overrides) (*Result, error) {
 		file, err := Parse("old.yaml", []byte(minimal+"worker: {nodePools: [{name: gpu, amiId: ami-0c}]}\n"+

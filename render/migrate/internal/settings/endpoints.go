@@ -100,18 +100,29 @@ func (t *translator) record(name, zone, wanted *node) *entry {
 		return nil
 	}
 	parent := func(name string) string {
-		_, rest, _ := strings.Cut(strings.ToLower(strings.TrimSuffix(name, ".")), ".")
+		_, rest, _ := strings.Cut(plainName(name), ".")
 		return rest
 	}
-	switch chosen := t.externalName; {
-	case chosen == nil || parent(chosen.text) != parent(name.value()):
+	if chosen := t.externalName; chosen == nil || parent(chosen.text) != parent(name.value()) {
 		zone.refuse("the new name may not lie in this zone, so no record is made; set hostedZoneId to the zone that it is in")
 		return nil
-	case chosen.text == name.value():
-		t.warnf(false, "The old stack owns the DNS record %s, and two stacks cannot. Until it is gone, remove hostedZoneId "+
-			"or use another externalDNSName.", name.value())
 	}
+	t.oldRecord = name.value()
 	return carry("hostedZoneId", zone).optional()
+}
+
+// reviewRecord warns if the new stack would make the record that the old one has.
+func (t *translator) reviewRecord() {
+	cluster := t.result.Cluster
+	if cluster.HostedZoneID != "" && plainName(cluster.ExternalDNSName) == plainName(t.oldRecord) {
+		t.warnf(false, "The old stack owns the DNS record %s, and two stacks cannot. Until it is gone, remove hostedZoneId "+
+			"or use another externalDNSName.", t.oldRecord)
+	}
+}
+
+// plainName is the one spelling of a DNS name.
+func plainName(name string) string {
+	return strings.ToLower(strings.TrimSuffix(name, "."))
 }
 
 // sources copies an allow-list. Its members are not optional, and an empty one allows no one.

@@ -77,6 +77,8 @@ type translator struct {
 	loadBalancer, externalName *entry
 	// balancerSubnets is the list of the old load balancer's subnets.
 	balancerSubnets *node
+	// oldRecord is the name of the DNS record that the old stack has.
+	oldRecord string
 }
 
 // Translate returns the holdfast cluster that comes closest. It may be called once.
@@ -98,6 +100,7 @@ func (f *File) Translate(from2017 bool, overrides Overrides) (*Result, error) {
 			return nil, fmt.Errorf("--pool-ami-id names %q, which is not a pool of %s; correct it", name, f.name)
 		}
 	}
+	t.reviewRecord()
 	t.reviewBalancer()
 	t.reviewCustomFiles()
 	t.warnOfDefaults()
