@@ -39,19 +39,21 @@ func TestNodesInstallWhatTheirImageLacks(t *testing.T) {
 
 	assertFailedBoot(t, etcd, "SHA256SUMS says")
 	assertFailedBoot(t, worker, "cluster.yaml says")
+	assert.Contains(t, bootJournal(worker), "the image has containerd")
 	for _, node := range []*rig.Node{etcd, worker} {
 		assert.Contains(t, bootJournal(node), "checksum mismatch")
+		assert.NotContains(t, bootJournal(node), "Setting up", "the image has the packages")
 		assert.Empty(t, node.Run("find /usr/local/bin /var/cache/holdfast -type f"))
 		node.Kill()
 	}
 	r.SetMirrorFile(etcdRelease, intact)
 	r.SetMirrorFile(path("kubelet"), genuine)
 
-	t.Log("an image with nothing but cloud-init, or with the wrong version, becomes a node")
-	etcd = r.Start("etcd-0", rig.BootOptions{NoBinaries: true, Files: map[string]string{
+	t.Log("an image with nothing but cloud-init, or with the wrong version, becomes a node of any role")
+	etcd = r.Start("etcd-0", rig.BootOptions{Stock: true, Files: map[string]string{
 		"/usr/bin/etcd": "#!/bin/sh\necho etcd Version: 3.4.16\n",
 	}})
-	controller := r.Start("controller", rig.BootOptions{NoBinaries: true, Files: map[string]string{
+	controller := r.Start("controller", rig.BootOptions{Stock: true, Files: map[string]string{
 		"/usr/bin/kube-apiserver": fmt.Sprintf("#!/bin/sh\necho Kubernetes %s0\n", version),
 	}})
 	worker = r.Start(rig.Pool, rig.BootOptions{Stock: true, Files: map[string]string{
@@ -59,12 +61,11 @@ func TestNodesInstallWhatTheirImageLacks(t *testing.T) {
 	}})
 	assert.Contains(t, bootJournal(etcd.Wait()), "downloaded https://mirror.rig.test"+etcdRelease)
 	assert.Contains(t, etcd.Run("etcdutl version"), rig.EtcdVersion[1:])
+	assert.Contains(t, bootJournal(etcd), "Setting up nftables ")
 	journal := bootJournal(controller.Wait())
 	for _, program := range []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"} {
 		assert.Contains(t, journal, path(program)+", which matches https://")
 	}
-	assert.Contains(t, journal, "the image has containerd")
-	assert.NotContains(t, journal, "Setting up")
 
 	journal = bootJournal(worker.Wait())
 	for _, line := range []string{"does not have a Release file", "Setting up age ", "Setting up awscli ", "kubelet, which matches cluster.yaml"} {

@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://bucket/prefix/demo/bundles/etcd-0/2e28ada6239c0d8c66631e5bac9067d405327900ba8a6fe87540f1f37f6e3118.tar'
+   BUNDLE_URL='s3://bucket/prefix/demo/bundles/etcd-0/0fb8234c9f233b94bb43fce9645b8b5619ce6c086ffe1598e90a61bb75861af8.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='2e28ada6239c0d8c66631e5bac9067d405327900ba8a6fe87540f1f37f6e3118'
+   MANIFEST_SHA256='0fb8234c9f233b94bb43fce9645b8b5619ce6c086ffe1598e90a61bb75861af8'
    REGION='us-west-2'
    ROLE='etcd'
    set -euo pipefail

@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://bucket/prefix/demo/bundles/etcd-1/42ac63bc083197b34758397c2fb89de7caf8063af8c67f8f249cb80c667ecf48.tar'
+   BUNDLE_URL='s3://bucket/prefix/demo/bundles/etcd-1/5eeb64d1ec0d7c4e07138b6eeb939612c6c74e78cc989a17e496a54ca06534f5.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='42ac63bc083197b34758397c2fb89de7caf8063af8c67f8f249cb80c667ecf48'
+   MANIFEST_SHA256='5eeb64d1ec0d7c4e07138b6eeb939612c6c74e78cc989a17e496a54ca06534f5'
    REGION='us-west-2'
    ROLE='etcd'
    set -euo pipefail

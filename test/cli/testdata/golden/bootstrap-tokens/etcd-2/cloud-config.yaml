@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://bucket/prefix/demo/bundles/etcd-2/03af3d5a92a9b6453be288366c4411237124305a7d46d61e731dfc3892d33734.tar'
+   BUNDLE_URL='s3://bucket/prefix/demo/bundles/etcd-2/faefb76b93375772448a0df84fc9a5339a284929453314c32cb016cae21f2aee.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='03af3d5a92a9b6453be288366c4411237124305a7d46d61e731dfc3892d33734'
+   MANIFEST_SHA256='faefb76b93375772448a0df84fc9a5339a284929453314c32cb016cae21f2aee'
    REGION='us-west-2'
    ROLE='etcd'
    set -euo pipefail

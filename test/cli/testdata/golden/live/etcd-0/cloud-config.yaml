@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://assets/clusters/demo/bundles/etcd-0/81d544b412997f29b491e40bdc817290754245ad60aa5dd900c9126fc7c345ea.tar'
+   BUNDLE_URL='s3://assets/clusters/demo/bundles/etcd-0/e973efcd700da2b0e0f7ae8f69d7f3375bef142cc4509c5382055b0623c463b4.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='81d544b412997f29b491e40bdc817290754245ad60aa5dd900c9126fc7c345ea'
+   MANIFEST_SHA256='e973efcd700da2b0e0f7ae8f69d7f3375bef142cc4509c5382055b0623c463b4'
    REGION='us-west-2'
    ROLE='etcd'
    set -euo pipefail

@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://assets/clusters/demo/bundles/etcd-0/0791cf3f35562b324858a69b1fd593cd8365e11374defb703b244bb63c2ff293.tar'
+   BUNDLE_URL='s3://assets/clusters/demo/bundles/etcd-0/cd07d47b7a38afd06cb85489ff8291e6c68e39b679d0c0a3ee8d00263072eb81.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='0791cf3f35562b324858a69b1fd593cd8365e11374defb703b244bb63c2ff293'
+   MANIFEST_SHA256='cd07d47b7a38afd06cb85489ff8291e6c68e39b679d0c0a3ee8d00263072eb81'
    REGION='us-west-2'
    ROLE='etcd'
    set -euo pipefail

@@ -4,9 +4,9 @@ write_files:
   permissions: "0755"
   content: |
    #!/bin/bash
-   BUNDLE_URL='s3://bucket/prefix/demo/bundles/etcd-0/c7205d0c583c4ba56b83557c5c612de0b89461014aceaeaba4845761dee95da9.tar'
+   BUNDLE_URL='s3://bucket/prefix/demo/bundles/etcd-0/7d869dae46303d68a14efc5efa1224687471cc68be992f1d97053c9337f4c75c.tar'
    CLUSTER='demo'
-   MANIFEST_SHA256='c7205d0c583c4ba56b83557c5c612de0b89461014aceaeaba4845761dee95da9'
+   MANIFEST_SHA256='7d869dae46303d68a14efc5efa1224687471cc68be992f1d97053c9337f4c75c'
    REGION='us-west-2'
    ROLE='etcd'
    set -euo pipefail

@@ -29,7 +29,8 @@ subnet_of() {
 }
 
 leaves_by_interface() {
-  ip -4 route get "$gateway" ipproto tcp dport 2380 | grep --fixed-strings " src $address "
+  # TCP by its number, since a minimal image has no /etc/protocols.
+  ip -4 route get "$gateway" ipproto 6 dport 2380 | grep --fixed-strings " src $address "
 }
 
 /opt/holdfast/bin/install-packages ip=iproute2
