@@ -61,10 +61,12 @@ func (m *mirror) file(path string) ([]byte, error) {
 		return content.([]byte), nil
 	}
 	content, err := m.build(path)
-	if err == nil {
-		m.files.Store(path, content)
+	if err != nil {
+		return nil, err
 	}
-	return content, err
+	// Two builds of an archive differ, so nodes that ask at once must all get the first.
+	first, _ := m.files.LoadOrStore(path, content)
+	return first.([]byte), nil
 }
 
 func (m *mirror) build(path string) ([]byte, error) {
