@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -152,11 +153,20 @@ func write(t *testing.T, dir, name, content string) string {
 	return path
 }
 
+var portsTried atomic.Int32
+
+// freeAddress never returns a port twice. Its ports lie below those that the kernel hands out, so that no other socket
+// takes one before its server has started.
 func freeAddress(t *testing.T) string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	assert.NoError(t, listener.Close())
-	return listener.Addr().String()
+	const first, count = 20000, 10000
+	for {
+		tried := portsTried.Add(1)
+		require.Less(t, int(tried), count, "no port is free")
+		if listener, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", first+tried)); err == nil {
+			assert.NoError(t, listener.Close())
+			return listener.Addr().String()
+		}
+	}
 }
 
 // documented returns the code block of a page under docs/ whose first line is a comment with that name.
