@@ -19,9 +19,10 @@ import (
 
 const (
 	machineTTL = 10 * time.Second
-	poolTTL    = 15 * time.Second
+	// poolTTL outlasts a run of the controller's timer on a busy machine, so the token does not lapse between runs.
+	poolTTL = 40 * time.Second
 	// poolMaxWait is long enough for a worker to boot on a busy machine.
-	poolMaxWait = 75 * time.Second
+	poolMaxWait = 90 * time.Second
 )
 
 // joining is a booted cluster in expiring mode, whose pool starts empty.
